@@ -1,0 +1,37 @@
+"""Kernel methods on one kernel algebra and one fast engine."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mercer import kernels as kernels
+    from mercer import solvers as solvers
+    from mercer.inputs import MercerWarning as MercerWarning
+    from mercer.io.model_file import load as load
+    from mercer.io.model_file import save as save
+    from mercer.kernels import Learn as Learn
+    from mercer.models.gp import GPRegressor as GPRegressor
+
+# Names load on first use, so that `mercer --help` does not wait for SciPy.
+_HOMES = {
+    "GPRegressor": "models.gp",
+    "Learn": "kernels",
+    "MercerWarning": "inputs",
+    "load": "io.model_file",
+    "save": "io.model_file",
+}
+_PACKAGES = ("kernels", "solvers")
+
+__all__ = [*_HOMES, *_PACKAGES]
+
+
+def __getattr__(name: str) -> object:
+    if name in _PACKAGES:
+        return import_module(f"mercer.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"mercer.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'mercer' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""Factorisations and Krylov methods that know nothing of kernels."""
