@@ -1,0 +1,1 @@
+"""Mercer against its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""One file of cases per topic. Every file here is found automatically."""
