@@ -18,6 +18,11 @@ class Split(NamedTuple):
     X_test: np.ndarray
     y_test: np.ndarray
 
+    def sorted(self):
+        """With the training rows in the order of a fitted model's `dual_coef_`."""
+        order = np.lexsort(self.X.T[::-1])
+        return self._replace(X=self.X[order], y=self.y[order])
+
 
 def folder():
     return Path(os.environ.get(FOLDER_VARIABLE, Path(__file__).resolve().parents[2] / "shared" / "data"))

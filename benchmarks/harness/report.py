@@ -5,7 +5,7 @@ import platform
 from importlib.metadata import distributions
 from pathlib import Path
 
-_COLUMNS = {"Case": 38, "Measure": 36, "Mercer": 9, "Peer": 24, "Ratio": 6, "Target": 14, "Met": 7}
+_COLUMNS = {"Case": 38, "Measure": 36, "Mercer": 9, "Peer": 30, "Ratio": 6, "Target": 14, "Met": 7}
 _PACKAGES = "mercer numpy scipy numba scikit-learn gpboost gpytorch torch pykeops celerite2 statsmodels"
 
 
@@ -34,7 +34,7 @@ def print_row(case, row):
     peer = f"{_number(row.theirs)} ({row.peer})" if row.peer else ""
     ratio = "" if row.ratio is None else _number(row.ratio, digits=3)
     bounds = {"≥": row.at_least, "≤": row.at_most, "ratio ≥": row.ratio_at_least}
-    target = ", ".join(f"{sign} {bound:g}" for sign, bound in bounds.items() if bound is not None)
+    target = ", ".join(f"{sign} {_number(bound)}" for sign, bound in bounds.items() if bound is not None)
     verdict = {True: "yes", False: "**no**", None: "no peer" if target else ""}[row.met]
     _print_line(case, row.measure, _number(row.ours), peer, ratio, target, verdict)
 
