@@ -1,17 +1,18 @@
 """Write a file so that it is either complete or untouched."""
 
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 
 @contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path beside `path`, which replaces `path` if the block succeeds.
 
-    The temporary name has the same suffix, for writers that choose a format by it.
+    It lies in a folder of its own, so that it can have the final name (which gzip records) and
+    ordinary permissions.
     """
     path = Path(path)
     if path.exists() and not path.is_file():
@@ -19,13 +20,11 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         yield path
         return
     target = path.resolve()  # A link keeps pointing at the new file.
-    temporary = target.with_name(f".mercer-{secrets.token_hex(8)}{path.suffix}")
     try:
-        temporary.touch(exist_ok=False)  # Unlike `tempfile`, this takes its permissions from the umask.
+        folder = TemporaryDirectory(prefix=".mercer-", dir=target.parent)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
-    try:
+    with folder:
+        temporary = Path(folder.name, path.name)
         yield temporary
         temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
