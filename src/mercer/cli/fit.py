@@ -1,0 +1,83 @@
+"""The work of `mercer fit`."""
+
+import csv
+import re
+from pathlib import Path
+
+import mercer
+from mercer.cli.checks import check_output, complete_rows
+from mercer.cli.messages import tell
+from mercer.inputs import warn
+from mercer.io.columns import Column
+from mercer.io.tables import Dialect, Table, read_table
+
+_IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?id|fid|objectid|unnamed: \d+)|.*[a-z]I[Dd]")
+
+
+def fit_table(
+    path: Path,
+    dialect: Dialect,
+    output: Path | None,
+    *,
+    target: str,
+    inputs: str | None,
+    kernel: str | None,
+    noise: float | None,
+    trend: str,
+) -> None:
+    check_output(output, path)
+    parsed_kernel = None if kernel is None else mercer.kernels.parse(kernel)
+    parsed_trend = _parse_trend(trend)
+    covariates = parsed_trend if isinstance(parsed_trend, list) else []
+    names = _split_names(inputs or "")
+
+    table = read_table(path, [target, *names, *covariates], dialect)
+    names = names or _default_inputs(table, target)
+    # A covariate is an input too, whether or not it was listed, and however it was spelt there.
+    in_trend = [table.column(name) for name in covariates]
+    names = [name for name in names if table.column(name) not in in_trend] + covariates
+    if table.column(target) in map(table.column, names):
+        raise ValueError(f"The target {target!r} cannot also be an input.")
+    rows = complete_rows(table, [*names, target], "Dropped")
+
+    model = mercer.GPRegressor(parsed_kernel, noise=noise, trend=parsed_trend).fit(rows[names], rows[target])
+    if output:
+        mercer.save(model, output)
+    print(model.summary(), flush=True)
+    tell(f"Saved the model to {output}." if output else "The model was not saved. Give -o FILE to keep it.")
+
+
+def _split_names(text: str) -> list[str]:
+    """Names between commas. One that holds a comma is quoted, as in a file."""
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    return [name.strip() for row in rows for name in row if name.strip()]
+
+
+def _parse_trend(text: str) -> str | float | list[str]:
+    if text.lower() in ("constant", "linear", "quadratic"):
+        return text.lower()
+    try:
+        return float(text)
+    except ValueError:
+        return _split_names(text)
+
+
+def _default_inputs(table: Table, target: str) -> list[str]:
+    """Every column but the target that can safely be an input. Notices list both kinds."""
+    target_column = table.column(target)
+    objections = {column: _objection(column) for column in table.columns if column is not target_column}
+    if unused := [f"{column.name!r} ({why})" for column, why in objections.items() if why]:
+        warn(f"Not used as inputs: {', '.join(unused)}.")
+    names = [column.name for column, why in objections.items() if not why]
+    if not names:
+        raise ValueError(f"{table.path} has no other column to predict {target!r} from. Give --inputs.")
+    warn(f"The inputs are {', '.join(map(repr, names))}. Give --inputs to choose others.")
+    return names
+
+
+def _objection(column: Column) -> str | None:
+    if not column.name or _IDENTIFIER.fullmatch(column.name):
+        return "row labels"
+    if 2 * len(column.cells) < len(column.text):
+        return "mostly missing"
+    return "text" if column.kind == "text" else None
