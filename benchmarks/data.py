@@ -48,11 +48,16 @@ def heaton(name, jitter=0.0):
 
 
 def table(name, rows):
-    """A random subset of a table's training rows and all its test rows, standardised on that subset."""
+    """A random subset of a table's training rows and all its test rows, standardised on that subset.
+
+    Columns that are constant there are dropped, as they have no scale.
+    """
     frame = read(f"{name}.csv.gz")
     held_out = frame.pop("test") == 1
     train, test = frame[~held_out].sample(rows, random_state=0), frame[held_out]
-    centre, scale = train.mean(), train.std().replace(0, 1)
+    varying = train.columns[train.nunique() > 1]
+    train, test = train[varying], test[varying]
+    centre, scale = train.mean(), train.std()
     train, test = (train - centre) / scale, (test - centre) / scale
     y, y_test = train.pop("y"), test.pop("y")
     return Split(*(np.array(part, order="C") for part in (train, y, test, y_test)))
