@@ -5,22 +5,27 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from mercer import kernels as kernels
+    from mercer import likelihoods as likelihoods
     from mercer import solvers as solvers
     from mercer.inputs import MercerWarning as MercerWarning
     from mercer.io.model_file import load as load
     from mercer.io.model_file import save as save
     from mercer.kernels import Learn as Learn
     from mercer.models.gp import GPRegressor as GPRegressor
+    from mercer.models.linear.measurement_error import MeasurementErrorModel as MeasurementErrorModel
+    from mercer.models.linear.model import LinearModel as LinearModel
 
 # Names load on first use, so that `mercer --help` does not wait for SciPy.
 _HOMES = {
     "GPRegressor": "models.gp",
     "Learn": "kernels",
+    "LinearModel": "models.linear.model",
+    "MeasurementErrorModel": "models.linear.measurement_error",
     "MercerWarning": "inputs",
     "load": "io.model_file",
     "save": "io.model_file",
 }
-_PACKAGES = ("kernels", "solvers")
+_PACKAGES = ("kernels", "likelihoods", "solvers")
 
 __all__ = [*_HOMES, *_PACKAGES]
 

@@ -1,0 +1,148 @@
+"""The ways to say how noisy the inputs are."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mercer.inputs import Array, Schema, as_row_values, require_finite
+from mercer.models.linear.base import require_rows
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Rows of (x, y), how often each occurs, and their errors' covariances along a last axis (1 long if shared).
+
+    Where those are estimated, `shares` holds each row's part in the estimate. Where the rows are means of
+    replicates, `units` gives each replicate's row, and `within_dof` is what is left to estimate the errors.
+    """
+
+    values: Array
+    counts: Array
+    covariances: Array
+    method: str
+    shares: Array | None = None
+    units: Array | None = None
+    within_dof: float = 0.0
+
+
+def with_known_errors(
+    values: Array, counts: Array, schema: Schema, x_noise: Any, y_noise: Any, correlation: Any
+) -> Readings:
+    """From variances, or for X whole covariance matrices, and the correlation of each input's error with y's."""
+    rows, width = len(values), schema.width
+    require_rows(rows, width, weighted=False)  # Otherwise one value per row could be read as one per column.
+    if not isinstance(x_noise, dict) and np.shape(x_noise)[-2:] == (width, width):
+        if np.shape(x_noise)[:-2] not in ((), (rows,)):
+            raise ValueError(f"x_noise must hold one matrix or {rows}, but its shape is {np.shape(x_noise)}.")
+        in_x = np.asarray(x_noise, float).reshape(-1, width, width).transpose(1, 2, 0)
+        require_finite(in_x.reshape(width**2, -1).T, "x_noise")
+        checked = False
+    else:
+        variances = _per_cell(x_noise, rows, schema, "x_noise", 0.0)
+        _require_within(variances, 0, np.inf, "x_noise is a variance, and cannot be negative", schema)
+        in_x, checked = np.eye(width)[:, :, None] * variances, True
+    in_y = as_row_values(0.0 if y_noise is None else y_noise, rows if np.ndim(y_noise) else 1, "y_noise")
+    shared = _per_cell(0.0 if correlation is None else correlation, rows, schema, "correlation", 0.0)
+    _require_within(shared, -1, 1, "correlation must lie between -1 and 1", schema)
+    covariances = np.zeros((width + 1, width + 1, max(in_x.shape[-1], len(in_y), shared.shape[-1])))
+    covariances[:-1, :-1], covariances[-1, -1] = in_x, in_y
+    if correlation is not None:
+        covariances[-1, :-1] = covariances[:-1, -1] = shared * np.sqrt(np.abs(in_x.diagonal().T) * in_y)
+    if not checked or (correlation is not None and width > 1):
+        _require_covariances(covariances.transpose(2, 0, 1))
+    if y_noise is None:
+        return Readings(values, counts, covariances, "Method of moments, for known errors in X")
+    return Readings(values, counts, covariances, "York regression, for known errors in X and y")
+
+
+def with_noise_ratio(values: Array, counts: Array, schema: Schema, noise_ratio: Any) -> Readings:
+    """Covariances in units of the variance of y's error."""
+    ratios = _per_cell(noise_ratio, None, schema, "noise_ratio", np.inf, finite=False)
+    _require_within(ratios, np.finfo(float).tiny, np.inf, "noise_ratio must be positive", schema)
+    covariances = np.diag(np.append(1 / ratios, 1.0))[:, :, None]
+    return Readings(values, counts, covariances, "Deming regression, for a known ratio of error variances")
+
+
+def with_reliability(values: Array, counts: Array, schema: Schema, reliability: Any) -> Readings:
+    """V = (1 − reliability) var(x)."""
+    ratios = _per_cell(reliability, None, schema, "reliability", 1.0)
+    _require_within(ratios, np.finfo(float).tiny, 1, "reliability must be above 0 and at most 1", schema)
+    squares = (values - np.average(values, axis=0, weights=counts)).T ** 2
+    shares = np.diag(np.append(1 - ratios, 0.0))[:, :, None] * squares
+    covariances = np.average(shares, axis=2, weights=counts, keepdims=True)
+    return Readings(values, counts, covariances, "Method of moments, for a known reliability", shares)
+
+
+def from_replicates(values: Array, counts: Array, groups: Any) -> Readings:
+    """Each unit's mean reading, with errors estimated from the scatter within all units."""
+    if np.shape(groups) != counts.shape:
+        raise ValueError(
+            f"groups must hold one label per row ({len(counts)}), but its shape is {np.shape(groups)}."
+        )
+    units = pd.factorize(np.asarray(groups))[0]
+    require_finite(np.where(units < 0, np.nan, 0.0), "groups")
+    sizes = np.bincount(units, counts)
+    if (sizes < 1).any():
+        raise ValueError(
+            f"The unit of row {(sizes[units] < 1).argmax()} has a sample_weight below 1 in all. Drop it."
+        )
+    if not (within_dof := float((sizes - 1).sum())):
+        raise ValueError("No unit in groups has more than one row, so there are no replicates to learn from.")
+    # Measured from each unit's first reading, a value that is repeated exactly has exactly no scatter.
+    first = values[np.unique(units, return_index=True)[1]]
+    offsets = (values - first[units]).T
+    means = np.array([np.bincount(units, counts * column) for column in offsets]) / sizes
+    deviations = offsets - means[:, units]
+    within = np.array([[np.bincount(units, counts * a * b) for a in deviations] for b in deviations])
+    pooled = within.sum(axis=2, keepdims=True) / within_dof
+    shares = pooled / sizes + (within - (sizes - 1) * pooled) * (1 / sizes).sum() / within_dof
+    method = "Method of moments, with errors estimated from replicates"
+    return Readings(first + means.T, np.ones(len(sizes)), pooled / sizes, method, shares, units, within_dof)
+
+
+def _per_cell(
+    given: Any, rows: int | None, schema: Schema, name: str, default: float, finite: bool = True
+) -> Array:
+    """A (columns, rows or 1) array from a number, one per column, per row or per cell, or a dict by column."""
+    if isinstance(given, dict):
+        columns: list[Any] = [np.full(1, default)] * schema.width
+        for position, values in zip(schema.positions(list(given)), given.values(), strict=True):
+            columns[position] = _per_cell(values, rows, Schema(None, (False,)), name, default, finite)[0]
+        return np.array(np.broadcast_arrays(*columns))
+    if schema.names and set(getattr(given, "columns", ())) == set(schema.names):
+        given = given[list(schema.names)]
+    elif schema.names and isinstance(given, pd.Series) and set(given.index) == set(schema.names):
+        given = given.loc[list(schema.names)]
+    values = np.asarray(given, float)
+    if values.shape in ((), (schema.width,)):
+        values = values.reshape(1, -1)
+    elif values.shape in ((rows,), (rows, schema.width)):
+        values = values.reshape(len(values), -1)
+    else:
+        by_row = f", one per row ({rows}) or one per cell" if rows else ""
+        raise ValueError(
+            f"{name} must be a number, one per column ({schema.width}){by_row}, but its shape is {values.shape}."
+        )
+    require_finite(values if finite else np.nan_to_num(values, nan=np.nan), name)
+    return np.broadcast_to(values, (len(values), schema.width)).T
+
+
+def _require_within(values: Array, low: float, high: float, rule: str, schema: Schema) -> None:
+    if (outside := (values < low) | (values > high)).any():
+        column, row = np.argwhere(outside)[0]
+        where = f" at row {row}" if values.shape[1] > 1 else ""
+        raise ValueError(f"{rule}, but it is {values[column, row]:g} for {schema.label(column)}{where}.")
+
+
+def _require_covariances(stack: Array) -> None:
+    sds = np.sqrt(np.abs(stack.diagonal(axis1=1, axis2=2)))
+    sds[sds == 0] = 1.0
+    correlations = stack / sds[:, :, None] / sds[:, None, :]
+    lopsided = np.abs(correlations - correlations.mT).max(axis=(1, 2)) > 1e-8
+    if (invalid := lopsided | (np.linalg.eigvalsh(correlations)[:, 0] < -1e-8)).any():
+        raise ValueError(
+            f"x_noise and correlation do not make a covariance matrix (first at row {invalid.argmax()}): it must be "
+            "symmetric, with no negative variance in any direction. For variances alone, pass one per column."
+        )

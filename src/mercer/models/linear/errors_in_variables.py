@@ -1,0 +1,185 @@
+"""Fit a plane to points whose coordinates all have errors (Fuller, Measurement Error Models, 1987).
+
+A point is z = (1, x, y), and the plane is n · z = 0 with n = (−β, 1). Points are columns, and the covariances V
+of their errors are stacked along a last axis, which has length 1 if all share one.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import eigh
+
+from mercer.inputs import Array
+from mercer.models.linear.estimates import Estimates, matrix_root
+from mercer.models.linear.newton import inverse_root, maximize
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """Points, how often each occurs, and the covariances of their errors."""
+
+    points: Array
+    counts: Array
+    covariances: Array
+
+    @property
+    def dof(self) -> float:
+        return float(self.counts.sum()) - len(self.points) + 1
+
+    def misfit(self, coefficients: Array) -> tuple[Array, Array, Array]:
+        """Each residual r = n · z, its variance v = nᵀ V n, and its covariance V n with the point's errors."""
+        normal = np.append(-coefficients, 1.0)
+        coupling = np.tensordot(normal, self.covariances, 1)
+        return normal @ self.points, normal @ coupling, coupling
+
+    def chi_square(self, coefficients: Array) -> float:
+        residuals, variances, _ = self.misfit(coefficients)
+        return float(self.counts @ (residuals**2 / variances))
+
+    def products(self, weights: Array, points: Array | None = None) -> Array:
+        points = self.points if points is None else points
+        return (points * weights) @ points.T
+
+    def summed_covariance(self, weights: Array) -> Array:
+        return self.covariances @ (weights if self.covariances.shape[-1] > 1 else weights.sum(keepdims=True))
+
+    def adjusted(self, coefficients: Array, scatter: float = 0.0) -> Array:
+        """The likeliest true points, z − V n r / v. `scatter` is variance about the plane that V leaves out."""
+        residuals, variances, coupling = self.misfit(coefficients)
+        total = variances + scatter
+        return self.points - coupling * (residuals / np.where(total > 0, total, np.inf))
+
+
+@dataclass(frozen=True)
+class Plane:
+    """β and a root of its covariance. `scatter` is the variance of y about the plane that V leaves out."""
+
+    coefficients: Array
+    root: Array
+    scatter: float = 0.0
+    york_root: Array | None = None
+
+
+@dataclass(frozen=True)
+class Standardiser:
+    """The map from readings (x, y) to points of mean 0 and spread 1, and back."""
+
+    origin: Array
+    scales: Array
+    intercept: bool
+
+    @classmethod
+    def of(cls, readings: Array, counts: Array, intercept: bool) -> "Standardiser":
+        shares = counts / counts.sum()
+        origin = shares @ readings * intercept
+        scales = np.sqrt(shares @ (readings - origin) ** 2)
+        return cls(origin, np.where(scales > 0, scales, 1.0), intercept)
+
+    def points(self, readings: Array) -> Array:
+        points = np.ones((self.intercept + len(self.scales), len(readings)))
+        points[self.intercept :] = (readings.T - self.origin[:, None]) / self.scales[:, None]
+        return points
+
+    def covariances(self, covariances: Array) -> Array:
+        start = int(self.intercept)
+        padded = np.zeros((start + len(self.scales),) * 2 + covariances.shape[2:])
+        np.divide(covariances, np.outer(self.scales, self.scales)[:, :, None], out=padded[start:, start:])
+        return padded
+
+    def inputs(self, points: Array) -> Array:
+        return (points[self.intercept : -1] * self.scales[:-1, None] + self.origin[:-1, None]).T
+
+    def estimates(self, coefficients: Array, root: Array, dof: float) -> Estimates:
+        back = np.diag(self.scales[-1] / np.append(np.ones(int(self.intercept)), self.scales[:-1]))
+        back[0, self.intercept :] -= self.origin[:-1] * back.diagonal()[self.intercept :]
+        values = back @ coefficients
+        values[0] += self.origin[-1]
+        return Estimates(values, back @ root, dof)
+
+
+def fit_likelihood(cloud: Cloud) -> Plane:
+    """The β that minimises χ² = Σ r² / v.
+
+    York's covariance is B⁻¹, where B = Σ x̂ x̂ᵀ / v over the adjusted points. It takes their own errors for information, so
+    it is too small unless errors are slight beside the spread. H⁻¹ B H⁻¹, for the Hessian H of χ² / 2, is right.
+    """
+
+    def derivatives(coefficients: Array) -> tuple[Array, Array]:
+        residuals, variances, coupling = cloud.misfit(coefficients)
+        pull = residuals / variances
+        shift = coupling[:-1] * pull
+        adjusted = cloud.points[:-1] - shift
+        curvature = cloud.products(cloud.counts / variances, adjusted - shift)
+        return adjusted @ (cloud.counts * pull), curvature - cloud.summed_covariance(cloud.counts * pull**2)[
+            :-1, :-1
+        ]
+
+    start = _best_start(cloud)
+    # In units of the misfit that is reached, convergence does not depend on the scale of the covariances.
+    scale = max(cloud.chi_square(start) / cloud.dof, 1e-20 / np.trace(cloud.covariances).max())
+
+    def scaled_derivatives(coefficients: Array) -> tuple[Array, Array]:
+        gradient, hessian = derivatives(coefficients)
+        return gradient / scale, hessian / scale
+
+    best = maximize(
+        lambda coefficients: -cloud.chi_square(coefficients) / (2 * scale), scaled_derivatives, start
+    )
+    information = cloud.products(cloud.counts / cloud.misfit(best)[1], cloud.adjusted(best)[:-1])
+    curvature_root = inverse_root(derivatives(best)[1])
+    root = curvature_root @ curvature_root.T @ matrix_root(information)
+    york = inverse_root(information)
+    # In expectation York's is a lower bound, so where chance puts the other below it, it is the better guess.
+    return Plane(best, max(york, root, key=lambda option: np.linalg.slogdet(option)[1]), york_root=york)
+
+
+def _best_start(cloud: Cloud) -> Array:
+    """The better of two planes: the exact answer if all points shared their mean covariance, and least squares."""
+    sizes = np.trace(cloud.covariances)
+    if (exact := (sizes == 0) & (cloud.counts > 0)).any():
+        raise ValueError(
+            f"Row {exact.argmax()} has no error in X or y, so its weight would be infinite. Give it a small y_noise."
+        )
+    weights = cloud.counts / sizes
+    products, errors = cloud.products(weights), cloud.summed_covariance(weights)
+    # Adding the errors changes no eigenvector, and keeps the matrix definite for points exactly on a plane.
+    normal = eigh(errors, products + errors * (np.trace(products) / np.trace(errors)))[1][:, -1]
+    naive = np.linalg.solve(products[:-1, :-1], products[:-1, -1])
+    if abs(normal[-1]) < 1e-10 * np.linalg.norm(normal):
+        raise ValueError(
+            "The best plane is vertical: X varies no more than its errors do, and shows no relation to y. "
+            "Check the size of the errors, or collect inputs over a wider range."
+        )
+    with np.errstate(all="ignore"):
+        return min([-normal[:-1] / normal[-1], naive], key=cloud.chi_square)
+
+
+def fit_moments(cloud: Cloud, shares: Array | None) -> Plane:
+    """The β that solves Σ w (x r − (V n)ₓ) = 0, with its sandwich covariance.
+
+    Where V is itself estimated, `shares` holds each point's contribution to it, so that the sandwich covers
+    that uncertainty too. Where V is known and varies, points are weighted by the variance of their residuals.
+    """
+    terms = cloud if shares is None else Cloud(cloud.points, cloud.counts, shares)
+    varies = shares is None and cloud.covariances.shape[-1] > 1
+    # Until β is known, a point's errors are weighed against the spread of the points, which is 1.
+    weights = 1 / (1 + np.trace(cloud.covariances)) if varies else np.ones(1)
+    for last in [False, False, True] if varies else [True]:
+        totals = cloud.counts * weights
+        moments = cloud.products(totals) - terms.summed_covariance(totals)
+        if np.linalg.eigvalsh(moments[:-1, :-1]).min() <= 1e-12 * totals.sum():
+            raise ValueError(
+                "The errors in X are as large as the spread of X, which leaves no true variation to fit. Check "
+                "that x_noise is a variance in X's units, or collect inputs over a wider range."
+            )
+        inverse = np.linalg.inv(moments[:-1, :-1])
+        coefficients = inverse @ moments[:-1, -1]
+        residuals, variances, _ = cloud.misfit(coefficients)
+        inflation = cloud.counts.sum() / cloud.dof
+        scatter = max(float(np.average(inflation * residuals**2 - variances, weights=totals * weights)), 0.0)
+        if not last:
+            weights = 1 / (variances + max(scatter, 0.1 * float(np.median(variances)), 1e-12))
+    scores = (cloud.points * residuals - terms.misfit(coefficients)[2])[:-1] * weights
+    return Plane(
+        coefficients, inverse @ matrix_root(cloud.products(inflation * cloud.counts, scores)), scatter
+    )

@@ -1,0 +1,276 @@
+"""The linear model and its generalisations, with their inference."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtri, ndtri
+
+from mercer.inference.likelihoods import Gaussian, Likelihood, StudentT
+from mercer.inputs import Array, as_row_values, as_weights, require_finite, warn
+from mercer.models.linear.anova import all_effects, anova_table
+from mercer.models.linear.base import LinearEstimator
+from mercer.models.linear.design import as_intervals, learn_design
+from mercer.models.linear.estimates import Estimates, tail
+from mercer.models.linear.fits import (
+    Fit,
+    Rows,
+    fit_generalized,
+    fit_least_squares,
+    robust_root,
+    unit_likelihood,
+)
+from mercer.models.linear.intervals import fit_intervals
+from mercer.models.linear.responses import Responses
+from mercer.models.linear.summary import dependence_note, summarize
+
+
+class LinearModel(LinearEstimator):
+    """y = β₀ + Σ βⱼ xⱼ + e with e ~ N(0, σ²), or y ~ `likelihood` about that sum.
+
+    `formula`, such as "y ~ a * b + poly(c, 2)", builds the columns from a frame. `robust` asks for standard errors
+    that allow unequal variances: "HC0" to "HC3", or True for "HC3". `kernel` makes the errors a Gaussian process
+    plus `noise`, with whatever is left out learned as `GPRegressor` learns it.
+
+    A column that earlier ones span is listed in `dependent_`, and gets a zero coefficient. Wherever they appear,
+    `relative_noise` multiplies a row's σ², and `exposure` is its trials, time or area under a likelihood.
+    """
+
+    def __init__(
+        self,
+        formula: str | None = None,
+        *,
+        fit_intercept: bool = True,
+        likelihood: Likelihood | None = None,
+        robust: bool | str = False,
+    ) -> None:
+        self.formula = formula
+        self.fit_intercept = fit_intercept
+        self.likelihood = likelihood
+        self.robust = robust
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        relative_noise: Any = None,
+        exposure: Any = None,
+        between: tuple[Any, Any] | None = None,
+    ) -> Self:
+        """Fit by maximum likelihood. `sample_weight` counts repeats of a row.
+
+        `between=(lower, upper)` takes the place of y for responses known only to lie in intervals.
+        """
+        design, columns = learn_design(X, self.formula, bool(self.fit_intercept))
+        counts = as_weights(sample_weight, len(columns))
+        exposures = self._exposure(len(columns), relative_noise, exposure)
+        used = slice(None) if counts.all() else counts > 0
+        rows = Rows(columns[used], design.intercept, counts[used], exposures[used])
+        if between is not None:
+            if y is not None or self.robust or not self._is_gaussian():
+                raise ValueError(
+                    "between= takes the place of y, and goes with neither likelihood nor robust."
+                )
+            lower, upper = as_intervals(*between, len(columns))
+            require_finite(np.where(np.isfinite(lower), lower, upper), "between (a row needs one finite end)")
+            fit = fit_intervals(rows, lower[used], upper[used])
+        else:
+            response = design.response(X, y, len(columns))
+            if self.likelihood is None or self._is_gaussian():
+                fit = fit_least_squares(rows, response[used], lambda: design.rounding(X, columns, used))
+            else:
+                start = self.likelihood.start(response, exposures)
+                fit = fit_generalized(rows, response[used], self.likelihood, start[used])
+        classical = fit.solution.basis.transform * np.sqrt(fit.variance)
+        root = robust_root(rows, response[used], fit, self.robust) if self.robust else classical
+        self._design, self._fit, self._estimates = (
+            design,
+            fit,
+            Estimates(fit.solution.coefficients, root, fit.dof),
+        )
+        if self.dependent_:
+            warn(dependence_note(self.dependent_))
+        return self
+
+    @property
+    def dependent_(self) -> list[str]:
+        """The columns that earlier ones span."""
+        return [self._design.names[position] for position in self._result().solution.basis.dependent]
+
+    @property
+    def likelihood_(self) -> Likelihood:
+        """The likelihood, with its dispersion as given or learned."""
+        return self._result().likelihood
+
+    @property
+    def sigma_(self) -> float:
+        """The maximum-likelihood σ: √(RSS / n) for least squares."""
+        if not isinstance(likelihood := self.likelihood_, Gaussian):
+            raise AttributeError("Only a Gaussian model has a σ. See likelihood_ for the dispersion.")
+        return float(np.sqrt(likelihood.phi))
+
+    @property
+    def sigma_unbiased_(self) -> float:
+        """√(RSS / (n − rank)), the root of the unbiased estimate of σ²."""
+        if np.isinf(self._result().dof):
+            raise AttributeError("Only least squares has an unbiased estimate of σ².")
+        return float(np.sqrt(self._fit.variance))
+
+    @property
+    def dof_(self) -> float:
+        """The residual degrees of freedom, n − rank."""
+        return self._result().count - self._fit.solution.basis.rank
+
+    @property
+    def r_squared_(self) -> float:
+        """The share of the weighted sum of squares explained: about the mean, if there is an intercept."""
+        if np.isinf(self._result().dof):
+            raise AttributeError("Only least squares has an R².")
+        explained = np.square(all_effects(self._design, self._fit, self._estimates).values).sum()
+        return float(explained / ((explained + self._fit.solution.residual_sum) or np.nan))
+
+    @property
+    def log_likelihood_(self) -> float:
+        return self._result().log_likelihood
+
+    @property
+    def aic_(self) -> float:
+        return self._result().criterion(2.0)
+
+    @property
+    def bic_(self) -> float:
+        return self._result().criterion(np.log(self._fit.count))
+
+    def predict(
+        self,
+        X: Any,
+        return_std: bool = False,
+        *,
+        latent: bool = False,
+        relative_noise: Any = None,
+        exposure: Any = None,
+    ) -> Any:
+        """The mean response, and the sd of a new one. `latent=True` gives β₀ + x · β and its standard error."""
+        at = self._fitted().combined(self._rows(X))
+        if latent:
+            return (at.values, at.errors) if return_std else at.values
+        new = self._new_responses(at.values, relative_noise, exposure)
+        if not return_std:
+            return new.mean
+        low, high = (new.likelihood.mean(at.values + side * at.errors, new.exposure) for side in (-1, 1))
+        return new.mean, np.hypot(new.sd, (high - low) / 2)
+
+    def confidence_band(self, X: Any, level: float = 0.95, *, exposure: Any = None) -> tuple[Array, Array]:
+        """The interval for the mean response at each row."""
+        low, high = self._fitted().combined(self._rows(X)).interval(level)
+        return self._new_responses(low, None, exposure).mean, self._new_responses(high, None, exposure).mean
+
+    def prediction_band(
+        self, X: Any, level: float = 0.95, *, relative_noise: Any = None, exposure: Any = None
+    ) -> tuple[Array, Array]:
+        """The interval for a new response at each row. Only for a Gaussian does it allow for the error in β."""
+        at = self._fitted().combined(self._rows(X))
+        new = self._new_responses(at.values, relative_noise, exposure)
+        return at.interval(level, new.sd**2) if isinstance(new.likelihood, Gaussian) else new.interval(level)
+
+    def sigma_interval(self, level: float = 0.95) -> tuple[float, float]:
+        """The interval for σ: from χ² for least squares, and from the likelihood's curvature for intervals."""
+        fit, sigma = self._result(), self.sigma_
+        if fit.log_sigma_error is not None:
+            factor = np.exp(ndtri(tail(level)) * fit.log_sigma_error)
+            return float(sigma * factor), float(sigma / factor)
+        low, high = self.sigma_unbiased_ * np.sqrt(fit.dof / chdtri(fit.dof, [tail(level), 1 - tail(level)]))
+        return float(low), float(high)
+
+    def leverage(self, X: Any, *, relative_noise: Any = None, exposure: Any = None) -> Array:
+        """h = w aᵀ (Aᵀ W A)⁻¹ a for each row a. At the training rows, this is the hat matrix's diagonal."""
+        rows = self._rows(X)
+        exposures = self._exposure(len(rows), relative_noise, exposure)
+        weights = unit_likelihood(self._fit).fisher(rows @ self._estimates.values, exposures)
+        return weights * np.square(rows @ self._fit.solution.basis.transform).sum(axis=1)
+
+    def anova(self, sequential: bool = False) -> pd.DataFrame:
+        """Test each term given all that do not contain it (type II), or given those before it (type I)."""
+        fit = self._result()
+        return anova_table(self._design, fit, self._estimates, sequential)
+
+    def distribution(
+        self,
+        X: Any,
+        *,
+        coef: Any = None,
+        intercept: float | None = None,
+        sigma: float | None = None,
+        relative_noise: Any = None,
+        exposure: Any = None,
+    ) -> Responses:
+        """The responses at X, for likelihoods, probabilities and simulation.
+
+        Parameters that are given replace the fitted ones. Given all of them, the model need not be fitted.
+        """
+        if coef is None or self.__sklearn_is_fitted__():
+            columns, likelihood = self._rows(X)[:, self._design.intercept :], self.likelihood_
+            intercept = self.intercept_ if intercept is None else intercept
+        else:
+            columns = learn_design(X, self.formula, bool(self.fit_intercept))[1]
+            likelihood = self.likelihood or Gaussian()
+        slopes = self.coef_ if coef is None else np.atleast_1d(np.asarray(coef, float))
+        if slopes.shape != columns.shape[1:] or not np.isfinite([*slopes, intercept or 0.0]).all():
+            raise ValueError(f"coef must be {columns.shape[1]} finite numbers, and intercept one more.")
+        if sigma is not None or likelihood == Gaussian():
+            if not isinstance(likelihood, Gaussian) or sigma is None or not 0 < sigma < np.inf:
+                raise ValueError(
+                    f"A Gaussian model needs a positive sigma, and others take none, but it is {sigma}."
+                )
+            likelihood = Gaussian(dispersion=sigma**2)
+        exposures = self._exposure(len(columns), relative_noise, exposure)
+        return Responses(likelihood, columns @ slopes + (intercept or 0.0), exposures)
+
+    def summary(self, level: float = 0.95) -> str:
+        """The coefficients with their tests and intervals, and how well the model fits."""
+        return summarize(self, level)
+
+    def _result(self) -> Fit:
+        self._fitted()
+        return self._fit
+
+    def _dropped(self) -> Array:
+        dropped = super()._dropped()
+        dropped[list(self._fit.solution.basis.dependent)] = True
+        return dropped
+
+    def _estimable(self, rows: Array) -> Array:
+        solution = self._fit.solution
+        return solution.estimable(rows) if solution.basis.dependent else super()._estimable(rows)
+
+    def _is_gaussian(self) -> bool:
+        if not isinstance(self.likelihood, Likelihood | None):
+            raise TypeError(
+                f"likelihood must be an object such as likelihoods.Poisson(), not {self.likelihood!r}."
+            )
+        return self.likelihood in (None, Gaussian())
+
+    def _exposure(self, rows: int, relative_noise: Any, exposure: Any) -> Array:
+        """The exposure that the likelihood takes. For errors that add to the mean, that is their precision."""
+        additive = self._is_gaussian() or isinstance(self.likelihood, Gaussian | StudentT)
+        name, given, other = (
+            ("relative_noise", relative_noise, exposure)
+            if additive
+            else ("exposure", exposure, relative_noise)
+        )
+        if other is not None:
+            raise ValueError(f"This model's likelihood takes {name}=, and only that, to tell rows apart.")
+        if given is None:
+            return np.ones(rows)
+        values = as_row_values(given, rows, name)
+        if not values.all():
+            raise ValueError(f"{name} must be positive, but it is 0 at row {values.argmin()}.")
+        return 1 / values if additive else values
+
+    def _new_responses(self, latent: Array, relative_noise: Any, exposure: Any) -> Responses:
+        likelihood = (
+            Gaussian(dispersion=self._fit.variance) if np.isfinite(self._fit.dof) else self.likelihood_
+        )
+        return Responses(likelihood, latent, self._exposure(len(latent), relative_noise, exposure))

@@ -1,0 +1,44 @@
+"""The summary of a fitted `LinearModel`."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mercer.models.linear.anova import all_effects
+from mercer.models.linear.report import coefficient_text, report
+
+if TYPE_CHECKING:
+    from mercer.models.linear.model import LinearModel
+
+
+def summarize(model: "LinearModel", level: float) -> str:
+    table = model.coefficients(level)
+    fit, facts = model._fit, {}
+    exact = np.isfinite(fit.dof)
+    facts["Rows"] = f"{fit.count:,.10g}, leaving {model.dof_:,.10g} degrees of freedom"
+    if exact or fit.log_sigma_error is not None:
+        low, high = model.sigma_interval(level)
+        unbiased = f", {model.sigma_unbiased_:.6g} from the unbiased variance" if exact else ""
+        facts["Noise sd σ"] = f"{model.sigma_:.6g} by maximum likelihood{unbiased}"
+        facts[f"{100 * level:g}% interval for σ"] = f"{low:.6g} to {high:.6g}"
+    else:
+        facts["Likelihood"] = repr(fit.likelihood)
+    slopes = all_effects(model._design, fit, model._estimates)
+    if exact:
+        adjusted = 1 - (1 - model.r_squared_) * (fit.dof + len(slopes.values)) / fit.dof
+        facts["R²"] = f"{model.r_squared_:.6g} (adjusted {adjusted:.6g})"
+    if len(slopes.values):
+        facts["Test of no effects"] = str(slopes.joint_test())
+    facts["Log likelihood"] = f"{fit.log_likelihood:.7g} (AIC {model.aic_:.7g}, BIC {model.bic_:.7g})"
+    robust = "HC3" if model.robust is True else model.robust
+    facts["Standard errors"] = f"robust to unequal variances ({robust})" if robust else "classical"
+    title = fit.method + (f": {model.formula}" if model.formula else "")
+    notes = [dependence_note(model.dependent_)] if model.dependent_ else []
+    return report(title, coefficient_text(table, fit.dof, level), facts, notes)
+
+
+def dependence_note(names: list[str]) -> str:
+    return (
+        f"These columns are linear combinations of earlier ones, and were left out: {', '.join(names)}. "
+        "The earlier columns' coefficients include their effects. Fitted values are not affected."
+    )
