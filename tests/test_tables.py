@@ -91,7 +91,7 @@ def test_files_as_people_save_them(read, content, options):
         ("x\n1\n".encode("utf-16-le"), {}, "--encoding"),
         ("x\n1\n", {"encoding": "ansi-ish"}, "not known"),
         (gzip.compress(b"x\n1\n")[:-6], {"file": "cut.csv.gz"}, "gzip"),
-        ('title\n\nnote,x\n"two\nlines",1\n\n,2\n,3o\n', {}, "line 8, column 'x': '3o'"),
+        ('"long\ntitle"\nnote,x\n"two\nlines",1\n\n,2\n,3o\n', {}, "line 8, column 'x': '3o'"),
     ],
 )
 def test_unreadable_files_name_the_cause(read, content, options, message):

@@ -16,11 +16,12 @@ _SEARCHED_CHARACTERS = 130_000  # Just under the longest cell that the csv modul
 
 @dataclass(frozen=True)
 class Header:
-    """The row of column names. `row` counts from 1."""
+    """The row of column names. `row` and `line` count from 1, and differ if a title holds line breaks."""
 
     names: list[str]
     separator: str
     row: int
+    line: int
 
     @property
     def padded(self) -> bool:
@@ -60,7 +61,7 @@ def _first_rows(text: str, separator: str, only: int | None) -> Iterator[Header]
     rows = csv.reader(head, delimiter=separator, skipinitialspace=separator == " ")
     for row, names in enumerate(islice(rows, only or _SEARCHED_ROWS), start=1):
         if any(map(str.strip, names)) and only in (None, row):
-            yield Header(names, separator, row)
+            yield Header(names, separator, row, rows.line_num - "".join(names).count("\n"))
 
 
 def _key(name: str) -> str:

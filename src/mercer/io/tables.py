@@ -148,7 +148,7 @@ def _split(path: Path, text: str, header: Header) -> pd.DataFrame:
     except pd.errors.ParserError as error:
         reason = str(error).rpartition("error: ")[2].strip()
         raise ValueError(f"{path} is not a regular table ({reason}). {advice}") from None
-    rows.index += header.row
+    rows.index += header.line
     if text.count("\n", 0, -1) >= rows.index[-1]:  # Quoted cells hold line breaks.
         breaks = rows.map(lambda cell: cell.count("\n")).sum(axis=1).to_numpy()
         rows.index += breaks.cumsum() - breaks
