@@ -174,7 +174,7 @@ def _refined(
         pull, pull_tails = exact_product(residuals, weights)
         high, low = exact_product(block, pull[:, None])
         low += block * (pull_tails + tails * weights)[:, None] + lost * pull[:, None]
-        return *precise_sum(high, low, axis=0), pull @ residuals
+        return *precise_sum(high, low, axis=0), float(pull @ residuals)
 
     for _ in range(_MOST_REFINEMENTS):
         highs, lows, squares = zip(*thread_map(gradient_and_squares, row_blocks(rows.X)), strict=True)

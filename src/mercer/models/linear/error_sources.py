@@ -15,7 +15,7 @@ class Readings:
     """Rows of (x, y), how often each occurs, and their errors' covariances along a last axis (1 long if shared).
 
     Where those are estimated, `shares` holds each row's part in the estimate. Where the rows are means of
-    replicates, `units` gives each replicate's row, and `within_dof` is what is left to estimate the errors.
+    replicates, `units` gives each replicate's row, `within_dof` is what is left to estimate the errors, and `replicates` is their harmonic mean number.
     """
 
     values: Array
@@ -25,6 +25,7 @@ class Readings:
     shares: Array | None = None
     units: Array | None = None
     within_dof: float = 0.0
+    replicates: float = 1.0
 
 
 def with_known_errors(
@@ -99,7 +100,16 @@ def from_replicates(values: Array, counts: Array, groups: Any) -> Readings:
     pooled = within.sum(axis=2, keepdims=True) / within_dof
     shares = pooled / sizes + (within - (sizes - 1) * pooled) * (1 / sizes).sum() / within_dof
     method = "Method of moments, with errors estimated from replicates"
-    return Readings(first + means.T, np.ones(len(sizes)), pooled / sizes, method, shares, units, within_dof)
+    return Readings(
+        first + means.T,
+        np.ones(len(sizes)),
+        pooled / sizes,
+        method,
+        shares,
+        units,
+        within_dof,
+        1 / np.mean(1 / sizes),
+    )
 
 
 def _per_cell(

@@ -67,7 +67,7 @@ class Fit:
 def fit_least_squares(rows: Rows, y: Array, rounding: Rounding | None) -> Fit:
     solution = rows.least_squares(y, rows.counts * rows.exposure, rounding)
     return gaussian_fit(
-        "Least squares", solution, float(rows.counts.sum()), -rows.counts @ np.log(rows.exposure)
+        "Least squares", solution, float(rows.counts.sum()), -float(rows.counts @ np.log(rows.exposure))
     )
 
 

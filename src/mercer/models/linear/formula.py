@@ -113,7 +113,7 @@ class Formula:
         spec = formulaic.ModelSpec(
             side,
             output="numpy",
-            na_action="ignore",  # type: ignore[arg-type]
+            na_action="ignore",
             transform_state=copy.deepcopy(self.transforms),
             encoder_state=known,
         )
@@ -169,7 +169,7 @@ def _variables(code: str) -> list[str]:
             case ast.Constant() if not set(str(node.value)) & set("\"'\\"):
                 pass  # Formulaic pastes terms into source text, where a quote could end the string early.
             case _ if isinstance(node, (*_ARITHMETIC, ast.Load)):
-                waiting += ast.iter_child_nodes(node)  # type: ignore[arg-type]
+                waiting += ast.iter_child_nodes(node)
             case _:
                 raise ValueError(
                     f"A formula cannot use {ast.unparse(node)}. It may hold arithmetic, C, I, poly, bs, cr, cc, "

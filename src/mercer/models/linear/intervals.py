@@ -27,8 +27,10 @@ def fit_intervals(rows: Rows, lower: Array, upper: Array) -> Fit:
 
     In γ = β / σ and τ = 1 / σ this is concave (Olsen 1978), so Newton's method finds the one peak.
     """
-    near, far = np.where(np.isfinite(lower), lower, upper), np.where(np.isfinite(upper), upper, lower)
-    first = rows.least_squares((near + far) / 2, rows.counts * rows.exposure)
+    # The start is each interval's nearest point to the centre. A midpoint could be far off, as in [3, 1e9].
+    given = np.append(lower, upper)
+    guess = np.clip(np.median(given[np.isfinite(given)]), lower, upper)
+    first = rows.least_squares(guess, rows.counts * rows.exposure)
     count, precision = float(rows.counts.sum()), np.sqrt(rows.exposure)
     spread = np.sqrt(first.residual_sum / count) or 1.0
     basis, offset = rows.times(first.basis.transform) * precision[:, None], rows.times(first.coefficients)
@@ -66,8 +68,9 @@ def fit_intervals(rows: Rows, lower: Array, upper: Array) -> Fit:
     peak = maximize(log_likelihood, derivatives, np.append(np.zeros(first.basis.rank), 1.0))
     information = derivatives(peak)[1]
     joint_root, sigma = inverse_root(information), spread / peak[-1]
-    log_sigma_error = float(np.linalg.norm(joint_root[-1]) / peak[-1])
-    if log_sigma_error > 1e2 or (log_terms(peak)[~exact] > -1e-6).all() > exact.any():
+    log_sigma_error = float(np.hypot.reduce(joint_root[-1]) / peak[-1])
+    certain = not exact.any() and log_likelihood(peak) > -1e-6
+    if certain or log_sigma_error > 1e2:
         raise ValueError(
             "The intervals do not determine σ: one plane passes through them all, or they share a single cut "
             "point. Supply narrower intervals, or fit which side each is on with likelihoods.Bernoulli."
@@ -76,7 +79,7 @@ def fit_intervals(rows: Rows, lower: Array, upper: Array) -> Fit:
         warn_unbounded("pick out a group whose responses are all censored on one side")
     # The delta method, from (γ, τ) to β.
     root = sigma * (joint_root[:-1] - np.outer(peak[:-1] / peak[-1], joint_root[-1]))
-    solution = moved(first, sigma * peak[:-1], np.linalg.qr(root.T, mode="r").T)
+    solution = moved(first, sigma * peak[:-1], np.linalg.qr(root.T)[1].T)
     likelihood = Gaussian(dispersion=float(sigma**2))
     return Fit(
         "Maximum likelihood for responses in intervals",

@@ -89,7 +89,8 @@ class MeasurementErrorModel(LinearEstimator):
             if readings.covariances[-1, -1].any():
                 test = JointTest(cloud.chi_square(plane.coefficients) / dof, (dof, readings.within_dof))
 
-        variances = scale * cloud.summed_covariance(counts / counts.sum()).diagonal()[design.intercept :]
+        mean_covariance = scale * readings.replicates * cloud.summed_covariance(counts / counts.sum())
+        variances = mean_covariance.diagonal()[design.intercept :]
         self.x_noise_ = variances[:-1] * standard.scales[:-1] ** 2
         self.y_noise_ = float((variances[-1] + plane.scatter) * standard.scales[-1] ** 2)
         true_inputs = standard.inputs(cloud.adjusted(plane.coefficients, plane.scatter))
@@ -131,7 +132,9 @@ class MeasurementErrorModel(LinearEstimator):
             facts["  times √(χ² / dof)"] = ", ".join(
                 f"{error:.6g}" for error in york * np.sqrt(test.statistic)
             )
-            notes[0] += " York's standard errors run low when X is very noisy; those in the table allow for that."
+            notes[0] += (
+                " York's standard errors run low when X is very noisy; those in the table allow for that."
+            )
             notes += [_TOO_SCATTERED] * (test.pvalue < 0.01)
         return report(self._method, coefficient_text(table, self._estimates.dof, level), facts, notes)
 
