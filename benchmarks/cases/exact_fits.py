@@ -66,10 +66,15 @@ def gpytorch_matern(load):
     split = load()
     X, y, X_test, _ = map(torch.tensor, split)
 
+    def positive():  # logarithms take fewer steps than the default softplus
+        return gpytorch.constraints.GreaterThan(1e-5, transform=torch.exp, inv_transform=torch.log)
+
     class Model(gpytorch.models.ExactGP):
         def __init__(self):
-            super().__init__(X, y, gpytorch.likelihoods.GaussianLikelihood())
-            self.kernel = ScaleKernel(MaternKernel(nu=1.5, ard_num_dims=X.shape[1]))
+            super().__init__(X, y, gpytorch.likelihoods.GaussianLikelihood(noise_constraint=positive()))
+            matern = MaternKernel(nu=1.5, ard_num_dims=X.shape[1], lengthscale_constraint=positive())
+            self.kernel = ScaleKernel(matern, outputscale_constraint=positive())
+            self.likelihood.noise = 0.1
 
         def forward(self, points):
             return gpytorch.distributions.MultivariateNormal(
