@@ -37,7 +37,9 @@ def mercer_ols(rows, columns):
     result = figures(lambda: inference(LinearModel().fit(X, y)), rows)
     tracemalloc.start()
     LinearModel().fit(X, y)
-    return result | {"extra memory": tracemalloc.get_traced_memory()[1] / X.nbytes}
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return result | {"extra memory": peak / X.nbytes}
 
 
 def statsmodels_ols(rows, columns):

@@ -45,11 +45,11 @@ def test_inference_equals_statsmodels(frame, weighted):
     close(model.leverage(frame, relative_noise=noise), np.diag(peer.model.wexog @ peer.model.pinv_wexog))
     close(model.sigma_interval(0.9), np.sqrt(peer.ssr / stats.chi2(113).ppf([0.95, 0.05])))
 
-    new = peer.get_prediction(peer.model.exog[:7], transform=False, weights=1 / noise[:7])
-    close(model.predict(frame[:7], True, latent=True), [new.predicted_mean, new.se_mean])
-    close(model.predict(frame[:7], True, relative_noise=noise[:7]), [new.predicted_mean, new.se_obs])
-    close(model.confidence_band(frame[:7]), new.conf_int().T)
-    close(model.prediction_band(frame[:7], relative_noise=noise[:7]), new.conf_int(obs=True).T)
+    new = peer.get_prediction()
+    close(model.predict(frame, True, latent=True), [new.predicted_mean, new.se_mean])
+    close(model.predict(frame, True, relative_noise=noise), [new.predicted_mean, new.se_obs])
+    close(model.confidence_band(frame), new.conf_int().T)
+    close(model.prediction_band(frame, relative_noise=noise), new.conf_int(obs=True).T)
 
 
 @pytest.mark.parametrize("kind", [False, "HC0", "HC1", "HC2", "HC3"])

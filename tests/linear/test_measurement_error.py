@@ -62,7 +62,7 @@ def test_the_slope_is_corrected_and_intervals_cover(way):
     assert_allclose(np.mean([[*model.x_noise_, model.y_noise_] for model in models], axis=0), 1, rtol=0.2)
     assert np.mean([model.naive_coef_ for model in models]) < 1.3
     if models[0].goodness_of_fit_:
-        assert np.mean([model.goodness_of_fit_.pvalue < 0.05 for model in models]) < 0.075
+        assert np.mean([model.goodness_of_fit_.pvalue < 0.05 for model in models]) < 0.065
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 from scipy import stats
-from scipy.special import betaln, expit, gammaln, log_ndtr, logit, ndtri
+from scipy.special import betaln, gammaln, log_ndtr, logit, ndtri
 
 from mercer.inputs import Array
 
@@ -38,7 +38,7 @@ class Likelihood(ABC):
 
     @abstractmethod
     def derivatives(self, y: Array, latent: Array, exposure: Array) -> tuple[Array, Array]:
-        """∂ log p / ∂f, and the curvature −∂² log p / ∂f², or a positive bound on it if it can be negative."""
+        """∂ log p / ∂f, and the curvature −∂² log p / ∂f², or a positive bound if that can be negative."""
 
     @abstractmethod
     def fisher(self, latent: Array, exposure: Array) -> Array:
@@ -151,8 +151,8 @@ class Logit:
         return np.minimum(latent, 0) - np.log1p(np.exp(-np.abs(latent)))
 
     def derivatives(self, latent: Array) -> tuple[Array, Array]:
-        slope = expit(-latent)
-        return slope, slope * expit(latent)
+        odds = np.exp(-np.abs(latent))  # Of the less likely outcome, so that nothing overflows.
+        return np.where(latent < 0, 1, odds) / (1 + odds), odds / (1 + odds) ** 2
 
     def latent(self, probability: Array) -> Array:
         return logit(probability)
@@ -202,7 +202,7 @@ class Binomial(Likelihood):
         return stats.binom(np.asarray(exposure, int), np.exp(self.link.log_probability(latent)))
 
     def start(self, y: Array, exposure: Array) -> Array:
-        _require(exposure % 1 == 0, exposure, "exposure, the number of trials, must be whole")
+        _require(_is_count(exposure), exposure, "exposure, the number of trials, must be whole")
         _require(_is_count(y) & (y <= exposure), y, "y must count successes, from 0 to exposure (the trials)")
         return self.link.latent((y + 0.5) / (exposure + 1))
 
@@ -211,10 +211,18 @@ class Binomial(Likelihood):
 class Bernoulli(Binomial):
     """y is 1 with probability F(f), and otherwise 0."""
 
+    def log_density(self, y: Array, latent: Array, exposure: Array) -> Array:
+        return self.link.log_probability((2 * y - 1) * latent)
+
+    def derivatives(self, y: Array, latent: Array, exposure: Array) -> tuple[Array, Array]:
+        side = 2 * y - 1
+        slope, curvature = self.link.derivatives(side * latent)
+        return side * slope, curvature
+
     def start(self, y: Array, exposure: Array) -> Array:
         _require(exposure == 1, exposure, "exposure must be 1 (Binomial takes more trials)")
         _require((y == 0) | (y == 1), y, "y must be 0 or 1")
-        return super().start(y, exposure)
+        return (2 * y - 1) * self.link.latent(np.array(0.75))
 
 
 class _LogLink(Likelihood):

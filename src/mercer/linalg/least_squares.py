@@ -82,11 +82,11 @@ def least_squares(
     factor, coefficients = coordinates[:, :-1], basis.transform @ coordinates[:, -1]
     # The intercept's row holds the means, which would drown the variation about them.
     centred = triangle[intercept:]
-    residual = _lengths(centred @ np.append(-coefficients, 1.0))
+    residual = _lengths(centred[:, -1] - centred[:, :-1] @ coefficients)
     sizes = _lengths(centred[:, :-1])
     condition = (sizes @ np.abs(basis.transform)).max(initial=1.0)
     # A sum over n rows loses √n roundings anyway, so only a loss well above that is worth another pass.
-    if sizes @ np.abs(coefficients) + condition * residual > 32 * np.sqrt(len(X)) * residual:
+    if sizes @ np.abs(coefficients) + condition * residual > 32 * len(X) ** 0.5 * residual:
         lost = rounding() if rounding else None
         return LeastSquares(*_refined(rows, coefficients, basis.transform, condition, lost), factor, basis)
     return LeastSquares(coefficients, float(residual**2), factor, basis)
@@ -195,7 +195,9 @@ def _triangle(matrix: Array) -> Array:
     """R of `matrix = QR`: the same inner products between columns, in at most as many rows as columns."""
     if not matrix.size:
         return np.zeros((0, matrix.shape[1]))
-    return np.triu(lapack.dgeqrf(matrix)[0][: matrix.shape[1]])
+    packed = lapack.dgeqrf(matrix)[0][: matrix.shape[1]]
+    index = np.arange(matrix.shape[1])
+    return packed * (index[: len(packed), None] <= index)
 
 
 def _basis(triangle: Array) -> tuple[ColumnBasis, Array]:

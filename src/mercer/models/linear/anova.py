@@ -1,4 +1,4 @@
-"""What each term explains beyond others, worked out from the fit's small factor with no pass over the data."""
+"""What each term explains beyond others, from the fit's small factor, with no pass over the data."""
 
 import numpy as np
 import pandas as pd

@@ -100,8 +100,8 @@ class LinearEstimator(RegressorMixin, BaseEstimator):
         rows = self._design.matrix(X, type(self).__name__)
         if not (known := self._estimable(rows)).all():
             warn(
-                f"{np.sum(~known)} rows of X (first, row {known.argmin()}) break the dependence between columns "
-                "that held in the fit, so the data do not determine their predictions."
+                f"{np.sum(~known)} rows of X (first, row {known.argmin()}) break the dependence between "
+                "columns that held in the fit, so the data do not determine their predictions."
             )
         return rows
 
@@ -120,8 +120,8 @@ class LinearEstimator(RegressorMixin, BaseEstimator):
         rows = np.asarray(constraints.constraint_matrix, float)
         if not (known := self._estimable(rows)).all():
             raise ValueError(
-                f"The data cannot determine {_label(rows[known.argmin()], names)}, because the columns that it "
-                "involves are linearly dependent. Remove a dependent column, or test another combination."
+                f"The data cannot determine {_label(rows[known.argmin()], names)}, because the columns that "
+                "it involves are linearly dependent. Remove a dependent column, or test another combination."
             )
         return rows, np.asarray(constraints.constraint_values, float)
 

@@ -15,7 +15,7 @@ INTERCEPT = "Intercept"
 
 @dataclass(frozen=True)
 class Design:
-    """For each coefficient, a name and the factors of its term. The intercept is first, and has no factors."""
+    """For each coefficient, a name and the factors of its term. The intercept is first, and has none."""
 
     names: tuple[str, ...]
     terms: tuple[tuple[str, ...], ...]
@@ -31,7 +31,7 @@ class Design:
         return with_ones(as_points(X, self.source, owner)[0], self.intercept)
 
     def response(self, X: Any, y: Any, rows: int) -> Array:
-        """y, or the formula's left side. Given both, they must agree, or scores would compare unlike things."""
+        """y, or the formula's left side. Given both, they must agree, or scores would mislead."""
         left = self.source.response(as_frame(X)) if isinstance(self.source, Formula) else None
         response = as_response(left if y is None else y, rows)
         if left is not None and not np.allclose(left, response, rtol=1e-6, atol=0):

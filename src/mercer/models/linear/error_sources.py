@@ -12,10 +12,11 @@ from mercer.models.linear.base import require_rows
 
 @dataclass(frozen=True)
 class Readings:
-    """Rows of (x, y), how often each occurs, and their errors' covariances along a last axis (1 long if shared).
+    """Rows of (x, y), how often each occurs, and their errors' covariances, stacked as in a `Cloud`.
 
     Where those are estimated, `shares` holds each row's part in the estimate. Where the rows are means of
-    replicates, `units` gives each replicate's row, `within_dof` is what is left to estimate the errors, and `replicates` is their harmonic mean number.
+    replicates, `units` gives each replicate's row, `within_dof` is what is left to estimate the errors, and
+    `replicates` is the harmonic mean of their numbers.
     """
 
     values: Array
@@ -31,7 +32,7 @@ class Readings:
 def with_known_errors(
     values: Array, counts: Array, schema: Schema, x_noise: Any, y_noise: Any, correlation: Any
 ) -> Readings:
-    """From variances, or for X whole covariance matrices, and the correlation of each input's error with y's."""
+    """From variances or covariance matrices, and the correlation of each input's error with y's."""
     rows, width = len(values), schema.width
     require_rows(rows, width, weighted=False)  # Otherwise one value per row could be read as one per column.
     if not isinstance(x_noise, dict) and np.shape(x_noise)[-2:] == (width, width):
@@ -115,7 +116,7 @@ def from_replicates(values: Array, counts: Array, groups: Any) -> Readings:
 def _per_cell(
     given: Any, rows: int | None, schema: Schema, name: str, default: float, finite: bool = True
 ) -> Array:
-    """A (columns, rows or 1) array from a number, one per column, per row or per cell, or a dict by column."""
+    """A (columns, rows or 1) array from a number, one per column, row or cell, or a dict by column."""
     if isinstance(given, dict):
         columns: list[Any] = [np.full(1, default)] * schema.width
         for position, values in zip(schema.positions(list(given)), given.values(), strict=True):
@@ -133,7 +134,8 @@ def _per_cell(
     else:
         by_row = f", one per row ({rows}) or one per cell" if rows else ""
         raise ValueError(
-            f"{name} must be a number, one per column ({schema.width}){by_row}, but its shape is {values.shape}."
+            f"{name} must be a number, one per column ({schema.width}){by_row}, "
+            f"but its shape is {values.shape}."
         )
     require_finite(values if finite else np.nan_to_num(values, nan=np.nan), name)
     return np.broadcast_to(values, (len(values), schema.width)).T
@@ -153,6 +155,7 @@ def _require_covariances(stack: Array) -> None:
     lopsided = np.abs(correlations - correlations.mT).max(axis=(1, 2)) > 1e-8
     if (invalid := lopsided | (np.linalg.eigvalsh(correlations)[:, 0] < -1e-8)).any():
         raise ValueError(
-            f"x_noise and correlation do not make a covariance matrix (first at row {invalid.argmax()}): it must be "
-            "symmetric, with no negative variance in any direction. For variances alone, pass one per column."
+            f"x_noise and correlation do not make a covariance matrix (first at row {invalid.argmax()}): "
+            "it must be symmetric, with no negative variance in any direction. For variances alone, pass one "
+            "per column."
         )

@@ -1,17 +1,16 @@
 """Fit a plane to points whose coordinates all have errors (Fuller, Measurement Error Models, 1987).
 
-A point is z = (1, x, y), and the plane is n · z = 0 with n = (−β, 1). Points are columns, and the covariances V
-of their errors are stacked along a last axis, which has length 1 if all share one.
+A point is z = (1, x, y), and the plane is n · z = 0 with n = (−β, 1). Points are columns, and the covariances
+V of their errors are stacked along a last axis, which has length 1 if all share one.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import eigh
 
 from mercer.inputs import Array
 from mercer.models.linear.estimates import Estimates, matrix_root
-from mercer.models.linear.newton import inverse_root, maximize
+from mercer.models.linear.newton import Evaluation, inverse_root, maximize
 
 
 @dataclass(frozen=True)
@@ -27,9 +26,9 @@ class Cloud:
         return float(self.counts.sum()) - len(self.points) + 1
 
     def misfit(self, coefficients: Array) -> tuple[Array, Array, Array]:
-        """Each residual r = n · z, its variance v = nᵀ V n, and its covariance V n with the point's errors."""
-        normal = np.append(-coefficients, 1.0)
-        coupling = np.tensordot(normal, self.covariances, 1)
+        """Each residual r = n · z, its variance v = nᵀ V n, and its covariance V n with the errors."""
+        normal = np.concatenate([-coefficients, [1.0]])
+        coupling = (normal @ self.covariances.reshape(len(normal), -1)).reshape(len(normal), -1)
         return normal @ self.points, normal @ coupling, coupling
 
     def chi_square(self, coefficients: Array) -> float:
@@ -41,21 +40,22 @@ class Cloud:
         return (points * weights) @ points.T
 
     def summed_covariance(self, weights: Array) -> Array:
-        return self.covariances @ (weights if self.covariances.shape[-1] > 1 else weights.sum(keepdims=True))
-
-    def adjusted(self, coefficients: Array, scatter: float = 0.0) -> Array:
-        """The likeliest true points, z − V n r / v. `scatter` is variance about the plane that V leaves out."""
-        residuals, variances, coupling = self.misfit(coefficients)
-        total = variances + scatter
-        return self.points - coupling * (residuals / np.where(total > 0, total, np.inf))
+        size, _, stacked = self.covariances.shape
+        if stacked == 1:
+            return self.covariances[:, :, 0] * weights.sum()
+        return (self.covariances.reshape(-1, stacked) @ weights).reshape(size, size)
 
 
 @dataclass(frozen=True)
 class Plane:
-    """β and a root of its covariance. `scatter` is the variance of y about the plane that V leaves out."""
+    """β, a root of its covariance, and the likeliest true points, z − V n r / v.
+
+    `scatter` is the variance of y about the plane that V leaves out.
+    """
 
     coefficients: Array
     root: Array
+    true_points: Array
     scatter: float = 0.0
     york_root: Array | None = None
 
@@ -100,50 +100,53 @@ class Standardiser:
 def fit_likelihood(cloud: Cloud) -> Plane:
     """The β that minimises χ² = Σ r² / v.
 
-    York's covariance is B⁻¹, where B = Σ x̂ x̂ᵀ / v over the adjusted points. It takes their own errors for information, so
-    it is too small unless errors are slight beside the spread. H⁻¹ B H⁻¹, for the Hessian H of χ² / 2, is right.
+    York's covariance is B⁻¹, where B = Σ ξ ξᵀ / v over the estimated true points ξ. It takes their errors for
+    information, so it is too small unless those are slight. H⁻¹ B H⁻¹, for the Hessian H of χ² / 2, is right.
     """
+    start, misfit = shared_shape_fit(cloud)
+    # In units of the misfit that is reached, convergence does not depend on the scale of the covariances.
+    scale = max(misfit / cloud.dof, 1e-20 / cloud.covariances.max())
+    counts = cloud.counts / scale
 
-    def derivatives(coefficients: Array) -> tuple[Array, Array]:
+    def evaluate(coefficients: Array) -> Evaluation:
         residuals, variances, coupling = cloud.misfit(coefficients)
         pull = residuals / variances
-        shift = coupling[:-1] * pull
-        adjusted = cloud.points[:-1] - shift
-        curvature = cloud.products(cloud.counts / variances, adjusted - shift)
-        return adjusted @ (cloud.counts * pull), curvature - cloud.summed_covariance(cloud.counts * pull**2)[
-            :-1, :-1
-        ]
+        pulls = counts * pull
 
-    start = _best_start(cloud)
-    # In units of the misfit that is reached, convergence does not depend on the scale of the covariances.
-    scale = max(cloud.chi_square(start) / cloud.dof, 1e-20 / np.trace(cloud.covariances).max())
+        def derivatives() -> tuple[Array, Array]:
+            shift = coupling[:-1] * pull
+            adjusted = cloud.points[:-1] - shift
+            curvature = cloud.products(counts / variances, adjusted - shift)
+            return adjusted @ pulls, curvature - cloud.summed_covariance(pulls * pull)[:-1, :-1]
 
-    def scaled_derivatives(coefficients: Array) -> tuple[Array, Array]:
-        gradient, hessian = derivatives(coefficients)
-        return gradient / scale, hessian / scale
+        return -float(pulls @ residuals) / 2, derivatives
 
-    best = maximize(
-        lambda coefficients: -cloud.chi_square(coefficients) / (2 * scale), scaled_derivatives, start
-    )
-    information = cloud.products(cloud.counts / cloud.misfit(best)[1], cloud.adjusted(best)[:-1])
-    curvature_root = inverse_root(derivatives(best)[1])
-    root = curvature_root @ curvature_root.T @ matrix_root(information)
+    best, (_, at_peak) = maximize(evaluate, start)
+    residuals, variances, coupling = cloud.misfit(best)
+    true_points = cloud.points - coupling * (residuals / variances)
+    information = cloud.products(cloud.counts / variances, true_points[:-1])
+    curvature_root = inverse_root(scale * at_peak()[1])
     york = inverse_root(information)
+    root = curvature_root @ curvature_root.T @ information @ york
     # In expectation York's is a lower bound, so where chance puts the other below it, it is the better guess.
-    return Plane(best, max(york, root, key=lambda option: np.linalg.slogdet(option)[1]), york_root=york)
+    return Plane(
+        best, max(york, root, key=lambda option: np.linalg.slogdet(option)[1]), true_points, york_root=york
+    )
 
 
-def _best_start(cloud: Cloud) -> Array:
-    """The better of two planes: the exact answer if all points shared their mean covariance, and least squares."""
+def shared_shape_fit(cloud: Cloud) -> tuple[Array, float]:
+    """The β of least χ² if covariances differ only by factors, and its χ². Otherwise, a good start."""
     sizes = np.trace(cloud.covariances)
     if (exact := (sizes == 0) & (cloud.counts > 0)).any():
         raise ValueError(
-            f"Row {exact.argmax()} has no error in X or y, so its weight would be infinite. Give it a small y_noise."
+            f"Row {exact.argmax()} has no error in X or y, so its weight would be infinite. "
+            "Give it a small y_noise."
         )
     weights = cloud.counts / sizes
     products, errors = cloud.products(weights), cloud.summed_covariance(weights)
     # Adding the errors changes no eigenvector, and keeps the matrix definite for points exactly on a plane.
-    normal = eigh(errors, products + errors * (np.trace(products) / np.trace(errors)))[1][:, -1]
+    whiten = inverse_root(products + errors * (products.trace() / errors.trace()))
+    normal = whiten @ np.linalg.eigh(whiten.T @ errors @ whiten)[1][:, -1]
     naive = np.linalg.solve(products[:-1, :-1], products[:-1, -1])
     if abs(normal[-1]) < 1e-10 * np.linalg.norm(normal):
         raise ValueError(
@@ -151,7 +154,8 @@ def _best_start(cloud: Cloud) -> Array:
             "Check the size of the errors, or collect inputs over a wider range."
         )
     with np.errstate(all="ignore"):
-        return min([-normal[:-1] / normal[-1], naive], key=cloud.chi_square)
+        tried = [(start, cloud.chi_square(start)) for start in (-normal[:-1] / normal[-1], naive)]
+    return min(tried, key=lambda pair: pair[1])
 
 
 def fit_moments(cloud: Cloud, shares: Array | None) -> Plane:
@@ -169,17 +173,17 @@ def fit_moments(cloud: Cloud, shares: Array | None) -> Plane:
         moments = cloud.products(totals) - terms.summed_covariance(totals)
         if np.linalg.eigvalsh(moments[:-1, :-1]).min() <= 1e-12 * totals.sum():
             raise ValueError(
-                "The errors in X are as large as the spread of X, which leaves no true variation to fit. Check "
-                "that x_noise is a variance in X's units, or collect inputs over a wider range."
+                "The errors in X are as large as the spread of X, which leaves no true variation to fit. "
+                "Check that x_noise is a variance in X's units, or collect inputs over a wider range."
             )
         inverse = np.linalg.inv(moments[:-1, :-1])
         coefficients = inverse @ moments[:-1, -1]
-        residuals, variances, _ = cloud.misfit(coefficients)
+        residuals, variances, coupling = cloud.misfit(coefficients)
         inflation = cloud.counts.sum() / cloud.dof
         scatter = max(float(np.average(inflation * residuals**2 - variances, weights=totals * weights)), 0.0)
         if not last:
             weights = 1 / (variances + max(scatter, 0.1 * float(np.median(variances)), 1e-12))
     scores = (cloud.points * residuals - terms.misfit(coefficients)[2])[:-1] * weights
-    return Plane(
-        coefficients, inverse @ matrix_root(cloud.products(inflation * cloud.counts, scores)), scatter
-    )
+    root = inverse @ matrix_root(cloud.products(inflation * cloud.counts, scores))
+    true_points = cloud.points - coupling * residuals / np.maximum(variances + scatter, 1e-30)
+    return Plane(coefficients, root, true_points, scatter)

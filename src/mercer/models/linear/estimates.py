@@ -39,7 +39,7 @@ class JointTest:
 
 @dataclass(frozen=True)
 class Estimates:
-    """Values with covariance `root @ root.T`, and Student's t on `dof` degrees of freedom (normal if infinite).
+    """Values with covariance `root @ root.T`, and t on `dof` degrees of freedom (normal if infinite).
 
     The root is kept because the covariance itself cancels catastrophically for columns with large offsets.
     """

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from mercer.engine.threads import thread_sum
 from mercer.inference.likelihoods import Dispersed, Gaussian, Likelihood
@@ -11,14 +12,15 @@ from mercer.linalg.least_squares import ColumnBasis, LeastSquares, Rounding, lea
 from mercer.models.linear.base import require_rows
 from mercer.models.linear.design import with_ones
 from mercer.models.linear.estimates import matrix_root
-from mercer.models.linear.newton import inverse_root, maximize
+from mercer.models.linear.newton import Evaluation, inverse_root, maximize
 
+_NUDGE = 1e-3
 _LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2, True: 2}
 
 
 @dataclass(frozen=True)
 class Rows:
-    """The training rows: their columns, how often each occurs, and its exposure (for a Gaussian, precision)."""
+    """The training rows, how often each occurs, and its exposure (for a Gaussian, its precision)."""
 
     columns: Array
     intercept: bool
@@ -38,7 +40,10 @@ class Rows:
 
     def times(self, coefficients: Array) -> Array:
         """The design times a vector or a matrix."""
-        return self.columns @ coefficients[self.intercept :] + (coefficients[0] if self.intercept else 0.0)
+        product = self.columns @ coefficients[self.intercept :]
+        if self.intercept:
+            product += coefficients[0]
+        return product
 
 
 @dataclass(frozen=True)
@@ -88,56 +93,54 @@ def gaussian_fit(method: str, solution: LeastSquares, count: float, log_determin
 
 
 def fit_generalized(rows: Rows, y: Array, likelihood: Likelihood, start: Array) -> Fit:
-    """Maximum likelihood, in the coordinates of an orthonormal basis, where units and offsets cannot matter."""
+    """Maximum likelihood, in an orthonormal basis, where units and offsets cannot matter."""
     first = rows.least_squares(start, rows.counts)
     basis, offset = rows.times(first.basis.transform), rows.times(first.coefficients)
     rank, count = first.basis.rank, float(rows.counts.sum())
     learned = isinstance(likelihood, Dispersed) and likelihood.dispersion is None
 
-    def at(point: Array) -> tuple[Likelihood, Array]:
+    def likelihood_at(point: Array) -> Likelihood:
         """A point holds the coefficients, then the log of the dispersion if that is learned."""
-        given = replace(likelihood, dispersion=float(np.exp(point[-1]))) if learned else likelihood  # type: ignore[type-var]
-        return given, offset + basis @ point[:rank]
+        if learned and isinstance(likelihood, Dispersed):
+            return replace(likelihood, dispersion=float(np.exp(point[-1])))
+        return likelihood
 
-    def log_likelihood(point: Array) -> float:
-        given, latent = at(point)
-        return float(rows.counts @ given.log_density(y, latent, rows.exposure))
+    def evaluate(point: Array) -> Evaluation:
+        latent = offset + basis @ point[:rank]
 
-    def derivatives(point: Array) -> tuple[Array, Array]:
-        given, latent = at(point)
-        slope, curvature = given.derivatives(y, latent, rows.exposure)
-        gradient, information = np.zeros(len(point)), np.zeros((len(point),) * 2)
-        gradient[:rank] = (rows.counts * slope) @ basis
-        information[:rank, :rank] = weighted_products(basis, rows.counts * curvature)
-        if learned:  # The dispersion is orthogonal to the coefficients, so it needs no cross terms.
-            nudge = np.append(np.zeros(rank), 1e-3)
-            below, here, above = (log_likelihood(point + side * nudge) for side in (-1, 0, 1))
-            gradient[-1] = (above - below) / 2e-3
-            information[-1, -1] = max((2 * here - above - below) / 1e-6, abs(gradient[-1]) / 2)
-        return gradient, information
+        def total(nudge: float) -> float:
+            return float(rows.counts @ likelihood_at(point + nudge).log_density(y, latent, rows.exposure))
 
-    def covariance_root(point: Array) -> Array:
-        given, latent = at(point)
-        return inverse_root(weighted_products(basis, rows.counts * given.fisher(latent, rows.exposure)))
+        def derivatives() -> tuple[Array, Array]:
+            slope, curvature = likelihood_at(point).derivatives(y, latent, rows.exposure)
+            gradient, information = (
+                (rows.counts * slope) @ basis,
+                weighted_products(basis, rows.counts * curvature),
+            )
+            if not learned:
+                return gradient, information
+            # The dispersion is orthogonal to the coefficients, so it needs no cross terms.
+            below, above = total(-_NUDGE), total(_NUDGE)
+            rise, bend = (above - below) / (2 * _NUDGE), (2 * value - above - below) / _NUDGE**2
+            return np.append(gradient, rise), block_diag(information, max(bend, abs(rise) / 2))
 
-    origin = np.append(np.zeros(rank), [np.log(first.residual_sum / count or 1.0)] * learned)
-    peak = maximize(log_likelihood, derivatives, origin)
-    root = covariance_root(peak)
-    if np.linalg.norm(root) > 1e4 * np.linalg.norm(covariance_root(np.append(origin[:rank], peak[rank:]))):
+        value = total(0.0)
+        return value, derivatives
+
+    start_point = np.array([0.0] * rank + [np.log(first.residual_sum / count or 1.0)] * learned)
+    peak, (log_likelihood, _) = maximize(evaluate, start_point)
+    fitted = likelihood_at(peak)
+    fisher = fitted.fisher(offset + basis @ peak[:rank], rows.exposure)
+    root = inverse_root(weighted_products(basis, rows.counts * fisher))
+    # Where a coefficient runs off to infinity, the information about it vanishes.
+    if np.abs(root).max() * np.sqrt(fitted.fisher(start, rows.exposure).min()) > 1e4:
         warn_unbounded("separate the classes, or pick out a group whose counts are all zero")
     solution = moved(first, peak[:rank], root)
-    return Fit(
-        "Generalised linear model",
-        solution,
-        at(peak)[0],
-        count,
-        log_likelihood(peak),
-        extra_parameters=learned,
-    )
+    return Fit("Generalised linear model", solution, fitted, count, log_likelihood, extra_parameters=learned)
 
 
 def moved(start: LeastSquares, step: Array, root: Array) -> LeastSquares:
-    """The solution after a step in the coordinates of its basis, where the covariance is now `root @ root.T`."""
+    """The solution after a step in its basis, where the covariance is now `root @ root.T`."""
     transform = start.basis.transform
     factor = np.linalg.solve(root, start.factor)
     basis = ColumnBasis(transform @ root, start.basis.dependent)
@@ -145,7 +148,7 @@ def moved(start: LeastSquares, step: Array, root: Array) -> LeastSquares:
 
 
 def weighted_products(columns: Array, weights: Array) -> Array:
-    return (columns.T * weights) @ columns
+    return thread_sum(lambda span: (columns[span].T * weights[span]) @ columns[span], row_blocks(columns))
 
 
 def warn_unbounded(cause: str) -> None:

@@ -31,7 +31,7 @@ _FUNCTIONS = {
     *["np.clip", "np.pi", "np.where"],
 }
 _ARITHMETIC = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple, ast.operator, ast.unaryop, ast.cmpop)
-# The names that formulaic gives to columns that are powers, and how far their numbers fall below the exponent.
+# Formulaic's names for columns that are powers, and how far their numbers fall below the exponent.
 _POWERS = {r"(?:I\()?`?([^`]+?)`? \*\* ([1-9]\d*)\)?": 0, r"poly\(`?([^`]+?)`?, [^()]*raw=True\)\[(\d+)\]": 1}
 
 
@@ -172,7 +172,7 @@ def _variables(code: str) -> list[str]:
                 waiting += ast.iter_child_nodes(node)
             case _:
                 raise ValueError(
-                    f"A formula cannot use {ast.unparse(node)}. It may hold arithmetic, C, I, poly, bs, cr, cc, "
-                    "center, scale and NumPy's elementwise functions. Compute anything else as a column of X."
+                    f"A formula cannot use {ast.unparse(node)}. It may hold arithmetic, C, I, poly, bs, "
+                    "cr, cc, center, scale and NumPy's elementwise functions. Make anything else a column."
                 )
     return names

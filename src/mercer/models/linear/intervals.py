@@ -6,7 +6,7 @@ from scipy.special import log_ndtr
 from mercer.inference.likelihoods import Gaussian
 from mercer.inputs import Array
 from mercer.models.linear.fits import Fit, Rows, moved, warn_unbounded, weighted_products
-from mercer.models.linear.newton import inverse_root, maximize
+from mercer.models.linear.newton import Evaluation, inverse_root, maximize
 
 # Below this many standard deviations, a difference of Φ cancels, and the density times the width is better.
 _NARROW = 1e-3
@@ -40,22 +40,22 @@ def fit_intervals(rows: Rows, lower: Array, upper: Array) -> Fit:
     levers = [np.column_stack([-basis, np.where(np.isfinite(end), end, 0.0)]) for end in ends]
     middle_lever = (levers[0] + levers[1]) / 2
 
-    def log_terms(point: Array) -> Array:
+    def evaluate(point: Array) -> Evaluation:
         low, high = point[-1] * ends - basis @ point[:-1]
         density = _log_density(low) + np.log(point[-1] * precision / spread)
-        return np.where(exact, density, log_normal_mass(low, high, point[-1] * widths))
+        log_mass = np.where(exact, density, log_normal_mass(low, high, point[-1] * widths))
+        return float(rows.counts @ log_mass) if point[-1] > 0 else -np.inf, lambda: derivatives(
+            point, log_mass
+        )
 
-    def log_likelihood(point: Array) -> float:
-        return float(rows.counts @ log_terms(point)) if point[-1] > 0 else -np.inf
-
-    def derivatives(point: Array) -> tuple[Array, Array]:
+    def derivatives(point: Array, log_mass: Array) -> tuple[Array, Array]:
         narrow = point[-1] * widths < _NARROW
         as_points, as_ranges = rows.counts * narrow, rows.counts * ~narrow
         gradient = -(as_points * (middle_lever @ point)) @ middle_lever
         information = weighted_products(middle_lever, as_points)
         gradient[-1] += as_points.sum() / point[-1]
         information[-1, -1] += as_points.sum() / point[-1] ** 2
-        scores, log_mass = np.zeros_like(middle_lever), log_terms(point)
+        scores = np.zeros_like(middle_lever)
         for sign, end, lever in zip((-1, 1), ends, levers, strict=True):
             score = lever @ point
             pull = sign * np.exp(
@@ -65,11 +65,11 @@ def fit_intervals(rows: Rows, lower: Array, upper: Array) -> Fit:
             information += weighted_products(lever, as_ranges * pull * score)
         return gradient + as_ranges @ scores, information + weighted_products(scores, as_ranges)
 
-    peak = maximize(log_likelihood, derivatives, np.append(np.zeros(first.basis.rank), 1.0))
-    information = derivatives(peak)[1]
+    peak, (log_likelihood, at_peak) = maximize(evaluate, np.append(np.zeros(first.basis.rank), 1.0))
+    information = at_peak()[1]
     joint_root, sigma = inverse_root(information), spread / peak[-1]
     log_sigma_error = float(np.hypot.reduce(joint_root[-1]) / peak[-1])
-    certain = not exact.any() and log_likelihood(peak) > -1e-6
+    certain = not exact.any() and log_likelihood > -1e-6
     if certain or log_sigma_error > 1e2:
         raise ValueError(
             "The intervals do not determine σ: one plane passes through them all, or they share a single cut "
@@ -86,7 +86,7 @@ def fit_intervals(rows: Rows, lower: Array, upper: Array) -> Fit:
         solution,
         likelihood,
         count,
-        log_likelihood(peak),
+        log_likelihood,
         log_sigma_error=log_sigma_error,
     )
 

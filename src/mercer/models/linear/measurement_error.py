@@ -9,14 +9,20 @@ from mercer.linalg.least_squares import least_squares
 from mercer.models.linear import error_sources
 from mercer.models.linear.base import LinearEstimator, require_rows
 from mercer.models.linear.design import Design, as_response, plain_design
-from mercer.models.linear.errors_in_variables import Cloud, Standardiser, fit_likelihood, fit_moments
+from mercer.models.linear.errors_in_variables import (
+    Cloud,
+    Standardiser,
+    fit_likelihood,
+    fit_moments,
+    shared_shape_fit,
+)
 from mercer.models.linear.estimates import JointTest
 from mercer.models.linear.report import coefficient_text, report
 
 _UNIDENTIFIED = """\
-The slope cannot be told from the data alone: say how noisy the inputs are, in exactly one of these ways{given}.
+The data alone cannot tell the slope. Say how noisy the inputs are, in exactly one of these ways{given}.
   fit(X, y, x_noise=...)                  the variances of X's errors, with y_noise=... if y's are known too
-  MeasurementErrorModel(noise_ratio=...)  the variance of y's error over that of X's; 1 is orthogonal regression
+  MeasurementErrorModel(noise_ratio=...)  the variance of y's error over that of X's
   MeasurementErrorModel(reliability=...)  the share of X's variance that is real
   fit(X, y, groups=...)                   labels for rows that are repeated measurements of one unit
 If X is exact, use LinearModel."""
@@ -38,7 +44,7 @@ class MeasurementErrorModel(LinearEstimator):
     - `true_inputs_`: the estimate of ξ for each row;
     - `x_noise_`, `y_noise_`: the mean variances of u and e, as given or as estimated;
     - `goodness_of_fit_`: a test of the scatter against the errors, or None if they do not fix its size;
-    - `york_standard_errors_`: York's formula, for comparison with published fits, if both variances are given.
+    - `york_standard_errors_`: York's formula, to compare with published fits, if both noises are given.
     """
 
     def __init__(
@@ -61,24 +67,23 @@ class MeasurementErrorModel(LinearEstimator):
     ) -> Self:
         """Fit the plane. `sample_weight` counts repeats of a row.
 
-        `x_noise` is a variance: a number, one per column, per row or per cell, a dict by column, or a covariance
-        matrix for all rows or for each. `y_noise` is all the variance of y about the true plane, and is learned if
-        left out. `correlation` is between the errors of X and of y. `groups` labels the unit that a row measures.
+        `x_noise` is a variance: a number, one per column, row or cell, a dict by column, or a covariance
+        matrix for all rows or for each. `y_noise` is all the variance of y about the true plane, and is
+        learned if left out. `correlation` is between the errors of X and of y. `groups` labels the unit that
+        each row measures.
         """
         columns, schema = as_points(X)
         response, counts = as_response(y, len(columns)), as_weights(sample_weight, len(columns))
-        readings = self._readings(
-            np.column_stack([columns, response]), counts, schema, x_noise, y_noise, correlation, groups
-        )
+        values = np.vstack([columns.T, response]).T  # Column by column in memory, as they are used.
+        readings = self._readings(values, counts, schema, x_noise, y_noise, correlation, groups)
         design, counts = plain_design(schema, bool(self.fit_intercept)), readings.counts
         naive = _naive_fit(readings, design)
         standard = Standardiser.of(readings.values, counts, design.intercept)
         cloud = Cloud(standard.points(readings.values), counts, standard.covariances(readings.covariances))
-        scale, dof, test, york = 1.0, cloud.dof, None, None
+        scale, dof, test = 1.0, cloud.dof, None
         if y_noise is not None:
             plane = fit_likelihood(cloud)
             test, dof = JointTest(cloud.chi_square(plane.coefficients) / dof, (dof, np.inf)), np.inf
-            york = standard.estimates(plane.coefficients, plane.york_root, dof).errors  # type: ignore[arg-type]
         elif self.noise_ratio is not None:
             plane = fit_likelihood(cloud)
             scale = cloud.chi_square(plane.coefficients) / dof
@@ -87,23 +92,25 @@ class MeasurementErrorModel(LinearEstimator):
                 cloud, None if readings.shares is None else standard.covariances(readings.shares)
             )
             if readings.covariances[-1, -1].any():
-                test = JointTest(cloud.chi_square(plane.coefficients) / dof, (dof, readings.within_dof))
+                test = JointTest(shared_shape_fit(cloud)[1] / dof, (dof, readings.within_dof))
 
         mean_covariance = scale * readings.replicates * cloud.summed_covariance(counts / counts.sum())
         variances = mean_covariance.diagonal()[design.intercept :]
         self.x_noise_ = variances[:-1] * standard.scales[:-1] ** 2
         self.y_noise_ = float((variances[-1] + plane.scatter) * standard.scales[-1] ** 2)
-        true_inputs = standard.inputs(cloud.adjusted(plane.coefficients, plane.scatter))
+        true_inputs = standard.inputs(plane.true_points)
         self.true_inputs_ = true_inputs if readings.units is None else true_inputs[readings.units]
         self.naive_coef_, self.naive_intercept_ = (
             naive[design.intercept :],
             float(naive[0]) * design.intercept,
         )
-        self.goodness_of_fit_, self.york_standard_errors_ = test, york
+        self.goodness_of_fit_, self.york_standard_errors_ = test, None
+        if y_noise is not None and plane.york_root is not None:
+            self.york_standard_errors_ = standard.estimates(plane.coefficients, plane.york_root, dof).errors
         self._method = f"{readings.method}, on {counts.sum():,.10g} {'rows' if groups is None else 'units'}"
         self._design = design
         self._estimates = standard.estimates(plane.coefficients, plane.root * np.sqrt(scale), dof)
-        if york is not None and test and test.pvalue < 1e-4:
+        if y_noise is not None and test and test.pvalue < 1e-4:
             warn(_TOO_SCATTERED)
         return self
 

@@ -28,11 +28,11 @@ from mercer.models.linear.summary import dependence_note, summarize
 class LinearModel(LinearEstimator):
     """y = β₀ + Σ βⱼ xⱼ + e with e ~ N(0, σ²), or y ~ `likelihood` about that sum.
 
-    `formula`, such as "y ~ a * b + poly(c, 2)", builds the columns from a frame. `robust` asks for standard errors
-    that allow unequal variances: "HC0" to "HC3", or True for "HC3". `kernel` makes the errors a Gaussian process
-    plus `noise`, with whatever is left out learned as `GPRegressor` learns it.
+    `formula`, such as "y ~ a * b + poly(c, 2)", builds the columns from a frame. `robust` asks for standard
+    errors that allow unequal variances: "HC0" to "HC3", or True for "HC3". `kernel` makes the errors a
+    Gaussian process plus `noise`, with whatever is left out learned as `GPRegressor` learns it.
 
-    A column that earlier ones span is listed in `dependent_`, and gets a zero coefficient. Wherever they appear,
+    A column that earlier ones span is listed in `dependent_`, and gets a zero coefficient. In all methods,
     `relative_noise` multiplies a row's σ², and `exposure` is its trials, time or area under a likelihood.
     """
 
@@ -152,7 +152,7 @@ class LinearModel(LinearEstimator):
         relative_noise: Any = None,
         exposure: Any = None,
     ) -> Any:
-        """The mean response, and the sd of a new one. `latent=True` gives β₀ + x · β and its standard error."""
+        """The mean response and the sd of a new one, or if `latent`, β₀ + x · β and its standard error."""
         at = self._fitted().combined(self._rows(X))
         if latent:
             return (at.values, at.errors) if return_std else at.values
@@ -170,13 +170,13 @@ class LinearModel(LinearEstimator):
     def prediction_band(
         self, X: Any, level: float = 0.95, *, relative_noise: Any = None, exposure: Any = None
     ) -> tuple[Array, Array]:
-        """The interval for a new response at each row. Only for a Gaussian does it allow for the error in β."""
+        """The interval for a new response at each row. Only a Gaussian's allows for the error in β."""
         at = self._fitted().combined(self._rows(X))
         new = self._new_responses(at.values, relative_noise, exposure)
         return at.interval(level, new.sd**2) if isinstance(new.likelihood, Gaussian) else new.interval(level)
 
     def sigma_interval(self, level: float = 0.95) -> tuple[float, float]:
-        """The interval for σ: from χ² for least squares, and from the likelihood's curvature for intervals."""
+        """The interval for σ: from χ² for least squares, and otherwise from the information."""
         fit, sigma = self._result(), self.sigma_
         if fit.log_sigma_error is not None:
             factor = np.exp(ndtri(tail(level)) * fit.log_sigma_error)
@@ -253,7 +253,7 @@ class LinearModel(LinearEstimator):
         return self.likelihood in (None, Gaussian())
 
     def _exposure(self, rows: int, relative_noise: Any, exposure: Any) -> Array:
-        """The exposure that the likelihood takes. For errors that add to the mean, that is their precision."""
+        """The exposure that the likelihood takes. For additive errors, that is their precision."""
         additive = self._is_gaussian() or isinstance(self.likelihood, Gaussian | StudentT)
         name, given, other = (
             ("relative_noise", relative_noise, exposure)
