@@ -122,6 +122,13 @@ def test_an_exact_fit_and_a_mean_alone_can_be_summarised(frame):
     assert "Intercept" in model.summary()
 
 
+@pytest.mark.parametrize("formula", ["y ~ 0 + a", "y ~ 0 + a + soil", "y ~ 0 + a + I(0 * a + 2)"])
+def test_without_an_intercept_a_constant_term_is_recognised(frame, formula):
+    model, peer = LinearModel(formula).fit(frame), smf.ols(formula, frame).fit()
+    close(model.r_squared_, peer.rsquared)
+    assert f"= {peer.fvalue:.5g}" in model.summary()
+
+
 def test_formula_state_comes_from_the_fit_alone(frame):
     formula = "y ~ poly(a, 2) + bs(b, df=4) + C(size, contr.sum) + scale(np.sin(a)) + soil"
     model = LinearModel(formula).fit(frame)
@@ -171,6 +178,10 @@ def test_formulas_run_no_general_code(frame, term):
         (lambda f: LinearModel("y ~ a").fit(f, exposure=f.b), "takes relative_noise"),
         (lambda f: LinearModel("y ~ a", robust="HC9").fit(f), "robust must be"),
         (lambda f: LinearModel("y ~ soil").fit(f).predict(f.assign(soil="peat")), "categories.*peat"),
+        (
+            lambda f: LinearModel("y ~ soil").fit(f).predict(f.assign(soil=1)),
+            "numbers where the fit had text",
+        ),
         (lambda f: LinearModel("y ~ a").fit(f).contrast("c = 0"), "coefficients are"),
         (lambda f: LinearModel("y ~ a").fit(f).coefficients(95), "level must lie"),
         (lambda f: LinearModel().summary(), "not fitted"),

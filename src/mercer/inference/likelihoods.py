@@ -64,7 +64,7 @@ class Dispersed(Likelihood):
     dispersion: float | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        if self.dispersion is not None and not 0 <= self.dispersion < np.inf:
+        if self.dispersion is not None and not 0 < self.dispersion < np.inf:
             raise ValueError(f"dispersion must be positive and finite, but it is {self.dispersion}.")
 
     @property

@@ -22,11 +22,15 @@ def added_directions(factor: Array, given: list[int], added: list[int]) -> Array
     return rows
 
 
-def all_effects(design: Design, fit: Fit, estimates: Estimates) -> Estimates:
-    """What all the terms explain beyond the intercept, in orthonormal directions."""
-    positions = list(range(len(design.names)))
-    given, added = positions[: design.intercept], positions[design.intercept :]
-    return estimates.combined(added_directions(fit.solution.factor, given, added))
+def all_effects(constant: list[int], fit: Fit, estimates: Estimates) -> Estimates:
+    """What the columns explain beyond those that add up to a constant, in orthonormal directions."""
+    factor = fit.solution.factor
+    width = factor.shape[1]
+    extended = np.column_stack([factor, factor[:, constant].sum(axis=1)])
+    rows = added_directions(extended, [width], list(range(width)))[:, :width]
+    if len(constant) == 1:
+        rows[:, constant] = 0.0  # Its rounding error would be multiplied by the intercept, which may be huge.
+    return estimates.combined(rows)
 
 
 def anova_table(design: Design, fit: Fit, estimates: Estimates, sequential: bool) -> pd.DataFrame:

@@ -27,8 +27,20 @@ class Design:
 
     def matrix(self, X: Any, owner: str) -> Array:
         if isinstance(self.source, Formula):
-            return self.source.columns(as_frame(X))
+            return self.source.columns(as_frame(X), self.names)
         return with_ones(as_points(X, self.source, owner)[0], self.intercept)
+
+    def constant_term(self, columns: Array) -> list[int]:
+        """The positions of a term that does an intercept's work, as a column of ones or a full set of levels."""
+        if self.intercept:
+            return [0]
+        for term in dict.fromkeys(self.terms):
+            positions = [position for position, other in enumerate(self.terms) if other == term]
+            # A few rows rule out most terms.
+            sums = (part[:, positions].sum(axis=1) for part in (columns[:16], columns))
+            if all(total[0] and (total == total[0]).all() for total in sums):
+                return positions
+        return []
 
     def response(self, X: Any, y: Any, rows: int) -> Array:
         """y, or the formula's left side. Given both, they must agree, or scores would mislead."""

@@ -84,12 +84,17 @@ def gaussian_fit(method: str, solution: LeastSquares, count: float, log_determin
     return Fit(
         method,
         solution,
-        Gaussian(dispersion=variance),
+        gaussian(variance),
         count,
         float(log_likelihood),
         variance * count / dof,
         dof,
     )
+
+
+def gaussian(variance: float) -> Gaussian:
+    """An exact fit has no variance, but a density needs some."""
+    return Gaussian(dispersion=max(variance, np.finfo(float).tiny))
 
 
 def fit_generalized(rows: Rows, y: Array, likelihood: Likelihood, start: Array) -> Fit:

@@ -22,13 +22,14 @@ from formulaic.utils.code import sanitize_variable_names
 from mercer.inputs import Array, Schema, as_points, require_finite
 from mercer.linalg.double_double import precise_power
 
+_CODINGS = ["Diff", "Helmert", "Poly", "Sum", "Treatment"]
+_CONSTANTS = {*_CODINGS, *(f"contr.{name.lower()}" for name in _CODINGS), "np.e", "np.pi"}
 # Formulaic hands its terms to `eval`, and formulas come from model files too, so only these may be called.
 _FUNCTIONS = {
     *["C", "I", "bs", "cc", "center", "cr", "exp", "log", "log10", "log2", "poly", "scale"],
-    *["Diff", "Helmert", "Poly", "Sum", "Treatment"],
-    *(f"contr.{name}" for name in ["diff", "helmert", "poly", "sum", "treatment"]),
+    *_CONSTANTS,
     *(f"np.{name}" for name, member in vars(np).items() if isinstance(member, np.ufunc)),
-    *["np.clip", "np.pi", "np.where"],
+    *["np.clip", "np.where"],
 }
 _ARITHMETIC = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple, ast.operator, ast.unaryop, ast.cmpop)
 # Formulaic's names for columns that are powers, and how far their numbers fall below the exponent.
@@ -58,8 +59,12 @@ class Formula:
             for name in part.columns
         }
 
-    def columns(self, frame: Any) -> Array:
-        return self._evaluate(self._sides()[1], frame)[0]
+    def columns(self, frame: Any, names: tuple[str, ...]) -> Array:
+        """The columns of the right side, which had these names in the fit."""
+        matrix, spec = self._evaluate(self._sides()[1], frame)
+        if changed := [name for name in spec.column_names if name not in names]:
+            raise ValueError(f"{changed[0]!r} is new: X has numbers where the fit had text, or the reverse.")
+        return matrix
 
     def response(self, frame: Any) -> Array | None:
         """The left side, if there is one."""
@@ -157,12 +162,7 @@ def _variables(code: str) -> list[str]:
         match node := waiting.pop():
             case ast.Call() if ast.unparse(node.func) in _FUNCTIONS:
                 waiting += [*node.args, *(keyword.value for keyword in node.keywords)]
-            case ast.Name() | ast.Attribute() if ast.unparse(node) in _FUNCTIONS - {
-                "C",
-                "I",
-                "center",
-                "scale",
-            }:
+            case ast.Name() | ast.Attribute() if ast.unparse(node) in _CONSTANTS:
                 pass
             case ast.Name():
                 names.append(aliases.get(node.id, node.id))

@@ -17,6 +17,7 @@ from mercer.models.linear.fits import (
     Rows,
     fit_generalized,
     fit_least_squares,
+    gaussian,
     robust_root,
     unit_likelihood,
 )
@@ -90,6 +91,7 @@ class LinearModel(LinearEstimator):
             fit,
             Estimates(fit.solution.coefficients, root, fit.dof),
         )
+        self._constant = design.constant_term(rows.columns)
         if self.dependent_:
             warn(dependence_note(self.dependent_))
         return self
@@ -109,7 +111,10 @@ class LinearModel(LinearEstimator):
         """The maximum-likelihood σ: √(RSS / n) for least squares."""
         if not isinstance(likelihood := self.likelihood_, Gaussian):
             raise AttributeError("Only a Gaussian model has a σ. See likelihood_ for the dispersion.")
-        return float(np.sqrt(likelihood.phi))
+        fit = self._fit
+        return float(
+            np.sqrt(fit.solution.residual_sum / fit.count if np.isfinite(fit.dof) else likelihood.phi)
+        )
 
     @property
     def sigma_unbiased_(self) -> float:
@@ -125,10 +130,10 @@ class LinearModel(LinearEstimator):
 
     @property
     def r_squared_(self) -> float:
-        """The share of the weighted sum of squares explained: about the mean, if there is an intercept."""
+        """The share of the weighted sum of squares explained: about the mean, if a term is constant."""
         if np.isinf(self._result().dof):
             raise AttributeError("Only least squares has an R².")
-        explained = np.square(all_effects(self._design, self._fit, self._estimates).values).sum()
+        explained = np.square(all_effects(self._constant, self._fit, self._estimates).values).sum()
         return float(explained / ((explained + self._fit.solution.residual_sum) or np.nan))
 
     @property
@@ -270,7 +275,5 @@ class LinearModel(LinearEstimator):
         return 1 / values if additive else values
 
     def _new_responses(self, latent: Array, relative_noise: Any, exposure: Any) -> Responses:
-        likelihood = (
-            Gaussian(dispersion=self._fit.variance) if np.isfinite(self._fit.dof) else self.likelihood_
-        )
+        likelihood = gaussian(self._fit.variance) if np.isfinite(self._fit.dof) else self.likelihood_
         return Responses(likelihood, latent, self._exposure(len(latent), relative_noise, exposure))
