@@ -94,16 +94,18 @@ def as_points(X: Any, like: Schema | None = None, owner: str = "the model") -> t
     return np.ascontiguousarray(points), like or schema
 
 
-def as_targets(y: Any, rows: int) -> Array:
+def as_targets(y: Any, rows: int, name: str = "y", source: str = "X") -> Array:
     """y as a finite float array with one row per point, in one or two dimensions."""
     if y is None:
-        raise ValueError("This model requires y to be passed, but the target y is None.")
-    targets, dated = _as_floats(y, "y")
+        raise ValueError(f"This requires {name} to be passed, but the target {name} is None.")
+    targets, dated = _as_floats(y, name)
     if dated:
-        raise ValueError("y holds dates. Convert them to numbers, such as days since a start.")
+        raise ValueError(f"{name} holds dates. Convert them to numbers, such as days since a start.")
     if targets.ndim not in (1, 2) or len(targets) != rows or 0 in targets.shape[1:]:
-        raise ValueError(f"y must have one row for each of the {rows} in X, but its shape is {targets.shape}.")
-    require_finite(targets, "y")
+        raise ValueError(
+            f"{name} must have one row for each of the {rows} in {source}, but its shape is {targets.shape}."
+        )
+    require_finite(targets, name)
     return targets
 
 

@@ -71,8 +71,9 @@ if hasattr(os, "register_at_fork"):
 @contextmanager
 def own_threads() -> Iterator[int]:
     """Hold BLAS to one thread across many maps, and give the number of threads that they will use."""
-    with _pool().claimed() as threads:
-        yield threads
+    pool = _pool()
+    with pool.claimed() as threads:
+        yield 1 if getattr(pool.inside, "active", False) else threads
 
 
 def thread_map(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:

@@ -1,0 +1,22 @@
+"""Refuse work that cannot fit, before it allocates."""
+
+from functools import cache
+
+import psutil
+
+
+@cache
+def total_memory() -> int:
+    return psutil.virtual_memory().total
+
+
+def require_memory(size: float, what: str, remedy: str) -> None:
+    if size > 0.8 * total_memory():
+        raise MemoryError(
+            f"{what} needs {size / 1e9:,.1f} GB, and this machine has {total_memory() / 1e9:.1f} GB. {remedy}"
+        )
+
+
+def cache_budget() -> float:
+    """The bytes that one fit may spend on keeping what it could compute again."""
+    return min(total_memory() / 6, 2.7e9)
