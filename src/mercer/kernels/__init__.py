@@ -1,0 +1,27 @@
+"""Kernels, and their algebra: `+`, `*`, `**` a positive integer, and a positive number times a kernel."""
+
+from mercer.kernels.algebra import Power, Product, Sum
+from mercer.kernels.base import Kernel
+from mercer.kernels.dot_product import Constant, Linear, Polynomial
+from mercer.kernels.expression import parse
+from mercer.kernels.matern import Matern
+from mercer.kernels.parameters import Learn
+from mercer.kernels.periodic import Periodic
+from mercer.kernels.radial import RBF, Radial, RationalQuadratic
+
+__all__ = [
+    "RBF",
+    "Constant",
+    "Kernel",
+    "Learn",
+    "Linear",
+    "Matern",
+    "Periodic",
+    "Polynomial",
+    "Power",
+    "Product",
+    "Radial",
+    "RationalQuadratic",
+    "Sum",
+    "parse",
+]

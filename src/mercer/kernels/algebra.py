@@ -1,0 +1,189 @@
+"""Sums, products and powers of kernels."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial, reduce
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from mercer.engine.gram import Pullback
+from mercer.engine.pairs import Pairs
+from mercer.inputs import Array
+from mercer.kernels.base import Kernel, Leaf, Term
+from mercer.kernels.dot_product import Constant, feature_product
+from mercer.kernels.parameters import Clues, Free, Learn
+
+
+class _Combination(Kernel):
+    """Kernels joined by one operation. Searches reach the parts as `k1`, `k2` and so on."""
+
+    operation: np.ufunc
+
+    def __init__(self, *parts: Kernel) -> None:
+        if not parts or not all(isinstance(part, Kernel) for part in parts):
+            raise TypeError(f"The parts of a {type(self).__name__} must be kernels, not {parts}.")
+        self.parts: tuple[Kernel, ...] = tuple(
+            inner for part in parts for inner in (part.parts if isinstance(part, type(self)) else [part])
+        )
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        own = {f"k{at}": part for at, part in enumerate(self.parts, 1)}
+        return own | _nested(own) if deep else own
+
+    def _rebuilt(self, params: dict[str, Any]) -> Self:
+        return type(self)(*params.values())
+
+    def leaves(self) -> Iterator[Leaf]:
+        for part in self.parts:
+            yield from part.leaves()
+
+    def map_leaves(self, change: Callable[[Leaf], Leaf]) -> Self:
+        return type(self)(*(part.map_leaves(change) for part in self.parts))
+
+    def embed(self, X: Array) -> tuple[Any, ...]:
+        return tuple(part.embed(X) for part in self.parts)
+
+    def values(self, pairs: Pairs) -> Array:
+        values = (part.values(pairs.part(at)) for at, part in enumerate(self.parts))
+        return reduce(lambda total, value: self.operation(total, value, out=total), values)
+
+    def _linearized(self, pairs: Pairs) -> tuple[Any, ...]:
+        return tuple(zip(*(part.linearize(pairs.part(at)) for at, part in enumerate(self.parts)), strict=True))
+
+    def _joined(self, guesses: list[tuple[Kernel, list[Free]]]) -> tuple[Self, list[Free]]:
+        return type(self)(*(kernel for kernel, _ in guesses)), [one for _, free in guesses for one in free]
+
+
+class Sum(_Combination):
+    """k₁ + k₂ + …: independent processes, added."""
+
+    operation = np.add
+
+    def expression(self, digits: int | None = None) -> str:
+        return " + ".join(part.expression(digits) for part in self.parts)
+
+    def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
+        guesses = []
+        for at, part in enumerate(self.parts):
+            # With no overall variance to learn, the first part sets the scale for the others.
+            share = amplitude / len(self.parts) if amplitude else 1.0 if at else None
+            guesses.append(part.guess(replace(clues, refinement=clues.refinement + at), share))
+        return self._joined(guesses)
+
+    def linearize(self, pairs: Pairs) -> tuple[Array, Pullback]:
+        values, pullbacks = self._linearized(pairs)
+        return reduce(np.add, values), lambda weights: [row for pullback in pullbacks for row in pullback(weights)]
+
+    def locate(self, X: Array) -> Array:
+        variances = np.array([part.mean_variance(X) for part in self.parts])
+        shares = np.sqrt(variances / (variances.sum() or 1.0))
+        return np.hstack([share * part.locate(X) for share, part in zip(shares, self.parts, strict=True)])
+
+    def terms(self) -> list[Term] | None:
+        each = [part.terms() for part in self.parts]
+        return None if None in each else [term for terms in each for term in terms or []]
+
+
+class Product(_Combination):
+    """k₁ k₂ …: points are alike when they are alike under every factor.
+
+    One factor learns the overall variance: the first that leaves its own out, unless a number in front fixes it.
+    """
+
+    operation = np.multiply
+
+    def expression(self, digits: int | None = None) -> str:
+        return " * ".join(_operand(part, digits, Sum) for part in self.parts)
+
+    def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
+        guesses = [part.guess(clues, None) for part in self.parts]
+        asked = [[leaf.asked["variance"] for leaf in part.leaves()] for part in self.parts]
+        told = [at for at, variances in enumerate(asked) if all(isinstance(one, Learn) for one in variances)]
+        scaled = any(isinstance(part, Constant) and part.asked["variance"] for part in self.parts)
+        left_out = [at for at, variances in enumerate(asked) if None in variances and not scaled]
+        if amplitude and (told or left_out):
+            carrier = (told or left_out)[0]
+            others = [kernel.mean_variance(clues.X) for at, (kernel, _) in enumerate(guesses) if at != carrier]
+            guesses = [(kernel, [replace(one, amplitude=0.0) for one in free]) for kernel, free in guesses]
+            guesses[carrier] = self.parts[carrier].guess(clues, amplitude / (float(np.prod(others)) or 1.0))
+        return self._joined(guesses)
+
+    def linearize(self, pairs: Pairs) -> tuple[Array, Pullback]:
+        values, pullbacks = self._linearized(pairs)
+
+        def pullback(weights: Array) -> list[Array]:
+            others = (reduce(np.multiply, values[:at] + values[at + 1 :], weights) for at in range(len(values)))
+            return [row for inner, weighted in zip(pullbacks, others, strict=True) for row in inner(weighted)]
+
+        return reduce(np.multiply, values), pullback
+
+    def locate(self, X: Array) -> Array:
+        return np.hstack([part.locate(X) for part in self.parts])
+
+    def terms(self) -> list[Term] | None:
+        each = [part.terms() for part in self.parts]
+        if None in each:
+            return None
+        terms = []
+        for factors in itertools.product(*(terms or [] for terms in each)):
+            maps = [factor.features for factor in factors if factor.features]
+            radials = tuple(radial for factor in factors for radial in factor.radials)
+            terms.append(Term(partial(feature_product, maps) if maps else None, radials))
+        return terms
+
+
+class Power(Kernel):
+    """kⁿ, for a positive integer n."""
+
+    def __init__(self, base: Kernel, exponent: int) -> None:
+        if not isinstance(exponent, Integral) or exponent < 1:
+            raise ValueError(
+                f"A kernel's exponent must be a positive integer, not {exponent!r}: other powers need not be kernels."
+            )
+        self.base: Kernel = base
+        self.exponent: int = int(exponent)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        own = {"base": self.base, "exponent": self.exponent}
+        return own | _nested({"base": self.base}) if deep else own
+
+    def expression(self, digits: int | None = None) -> str:
+        return f"{_operand(self.base, digits, _Combination | Power)} ** {self.exponent}"
+
+    def leaves(self) -> Iterator[Leaf]:
+        return self.base.leaves()
+
+    def map_leaves(self, change: Callable[[Leaf], Leaf]) -> Self:
+        return type(self)(self.base.map_leaves(change), self.exponent)
+
+    def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
+        base, free = self.base.guess(clues, amplitude and amplitude ** (1 / self.exponent))
+        return type(self)(base, self.exponent), [replace(one, amplitude=one.amplitude / self.exponent) for one in free]
+
+    def embed(self, X: Array) -> Any:
+        return self.base.embed(X)
+
+    def values(self, pairs: Pairs) -> Array:
+        return self.base.values(pairs) ** self.exponent
+
+    def linearize(self, pairs: Pairs) -> tuple[Array, Pullback]:
+        values, pullback = self.base.linearize(pairs)
+        lower = values ** (self.exponent - 1)
+        return lower * values, lambda weights: pullback(self.exponent * lower * weights)
+
+    def locate(self, X: Array) -> Array:
+        return np.sqrt(self.exponent) * self.base.locate(X)
+
+    def terms(self) -> list[Term] | None:
+        return Product(*[self.base] * self.exponent).terms() if self.exponent <= 4 else None
+
+
+def _operand(kernel: Kernel, digits: int | None, looser: Any) -> str:
+    return f"({kernel.expression(digits)})" if isinstance(kernel, looser) else kernel.expression(digits)
+
+
+def _nested(kernels: dict[str, Kernel]) -> dict[str, Any]:
+    return {f"{name}__{key}": value for name, part in kernels.items() for key, value in part.get_params().items()}

@@ -1,0 +1,280 @@
+"""The kernel contract, and what all kernels with parameters of their own share."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from numbers import Real
+from typing import Any, ClassVar, Self, dataclass_transform
+
+import numpy as np
+
+from mercer.engine.gram import Gram, Pullback
+from mercer.engine.pairs import Pairs
+from mercer.inputs import Array, Column, Schema, as_points, as_targets
+from mercer.kernels.parameters import Clues, Free, Learn, Value, check_positive, show
+
+
+@dataclass(frozen=True)
+class Term:
+    """One term of a kernel: ⟨φ(x), φ(y)⟩ times radial kernels. Fast products work on terms."""
+
+    features: Callable[[Array], Array] | None = None
+    radials: tuple[Any, ...] = ()
+
+
+class Kernel(ABC):
+    """A positive definite function of two points.
+
+    Solvers work with a *bound* kernel, whose parameters are all numbers and whose columns are known. It embeds
+    points once, and then gives values and pullbacks on batches of pairs. The rest are optional capabilities.
+    """
+
+    __array_ufunc__ = None  # so that a NumPy number times a kernel reaches __rmul__
+
+    def __call__(self, X: Any, Y: Any = None) -> Array:
+        """The matrix k(Xᵢ, Yⱼ). Parameters that were left out are 1."""
+        return self._gram(X, Y).dense()
+
+    def diag(self, X: Any) -> Array:
+        """The values k(Xᵢ, Xᵢ)."""
+        return self._gram(X, None).diagonal()
+
+    def matvec(self, X: Any, Y: Any, v: Any) -> Array:
+        """`k(X, Y) @ v`, exactly, without storing the matrix."""
+        gram = self._gram(X, Y)
+        return gram @ as_targets(v, gram.shape[1], "v", "Y")
+
+    def _gram(self, X: Any, Y: Any) -> Gram:
+        left, schema = as_points(X)
+        right = None if Y is None else as_points(Y, schema, "the kernel")[0]
+        return self.bind(schema, left if right is None else right).gram(left, right)
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        from mercer.kernels.algebra import Sum
+
+        return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def __mul__(self, other: "Kernel | float | Learn") -> "Kernel":
+        from mercer.kernels.algebra import Product
+
+        return Product(self, other) if isinstance(other, Kernel) else self.__rmul__(other)
+
+    def __rmul__(self, scale: float | Learn) -> "Kernel":
+        from mercer.kernels.dot_product import Constant
+
+        return Constant(variance=scale) * self if isinstance(scale, Real | Learn) else NotImplemented
+
+    def __pow__(self, exponent: int) -> "Kernel":
+        from mercer.kernels.algebra import Power
+
+        return Power(self, exponent)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and repr(other) == repr(self)
+
+    def __repr__(self) -> str:
+        return self.expression()
+
+    def __sklearn_clone__(self) -> Self:
+        return self.map_leaves(lambda leaf: replace(leaf))
+
+    def set_params(self, **params: Any) -> Self:
+        """Change parameters in place, as scikit-learn's searches do."""
+        for key, value in params.items():
+            name, _, rest = key.partition("__")
+            own = self.get_params(deep=False)
+            if name not in own:
+                raise ValueError(f"{type(self).__name__} has no parameter {name!r}. It has {', '.join(own)}.")
+            if rest:
+                own[name].set_params(**{rest: value})
+            else:
+                vars(self).update(vars(self._rebuilt(own | {name: value})))
+        return self
+
+    def _rebuilt(self, params: dict[str, Any]) -> Self:
+        return type(self)(**params)
+
+    @abstractmethod
+    def get_params(self, deep: bool = True) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def expression(self, digits: int | None = None) -> str:
+        """Python text that evaluates to this kernel."""
+
+    @abstractmethod
+    def leaves(self) -> Iterator["Leaf"]: ...
+
+    @abstractmethod
+    def map_leaves(self, change: Callable[["Leaf"], "Leaf"]) -> Self: ...
+
+    def bind(self, schema: Schema, X: Array) -> Self:
+        """A copy for points with these columns, which measures from the middle of X so that offsets cost nothing."""
+        origin = np.median(X[:: len(X) // 64 + 1], axis=0) if len(X) else np.zeros(schema.width)
+        return self.map_leaves(lambda leaf: leaf.bound(schema, origin))
+
+    def gram(self, X: Array, Y: Array | None = None) -> Gram:
+        return Gram(self, self.embed(X), None if Y is None else self.embed(Y))
+
+    @abstractmethod
+    def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
+        """This bound kernel at its first guesses, and the parameters to learn, in the order of its pullback.
+
+        `amplitude` is the variance to aim for, or `None` if an overall variance that was left out stays 1.
+        """
+
+    @abstractmethod
+    def embed(self, X: Array) -> Any:
+        """The points in the form that this kernel computes on."""
+
+    @abstractmethod
+    def values(self, pairs: Pairs) -> Array:
+        """k on each pair, in a new array."""
+
+    @abstractmethod
+    def linearize(self, pairs: Pairs) -> tuple[Array, Pullback]:
+        """The values, which the caller must leave alone, and their pullback."""
+
+    @abstractmethod
+    def locate(self, X: Array) -> Array:
+        """Coordinates in which near points are strongly correlated."""
+
+    def terms(self) -> list[Term] | None:
+        """The kernel as a sum of terms, if it is one."""
+        return None
+
+    @property
+    def stationary(self) -> bool:
+        """Whether k depends on the difference of its points alone."""
+        return all(leaf.stationary for leaf in self.leaves())
+
+    def mean_variance(self, X: Array) -> float:
+        return float(self.gram(X[:: len(X) // 256 + 1]).diagonal().mean())
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+@dataclass(kw_only=True, repr=False, eq=False)
+class Leaf(Kernel):
+    """A kernel with a formula of its own. Each annotated attribute of a subclass is a positive parameter."""
+
+    variance: Value = None
+    columns: Column | Sequence[Column] | None = None
+
+    settings: ClassVar[tuple[str, ...]] = ("columns",)
+    """Attributes that are not parameters."""
+    dimensions: ClassVar[dict[str, int]] = {}
+    """Parameters that may be vectors (1) or matrices too (2)."""
+    stationary: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, kw_only=True, repr=False, eq=False)
+
+    def __post_init__(self) -> None:
+        self.learned: dict[str, str] = {}
+        """The form in which each learned parameter moves."""
+        for name in self.parameters():
+            value = getattr(self, name)
+            if (value := value.start if isinstance(value, Learn) else value) is not None:
+                self.check(name, value)
+        if self.columns is not None and not np.size(self.columns):
+            raise ValueError("columns must name at least one column, or be None for all of them.")
+
+    def check(self, name: str, value: Any) -> None:
+        check_positive(value, f"The {name} of {type(self).__name__}", self.dimensions.get(name, 0))
+
+    def parameters(self) -> list[str]:
+        return [field.name for field in fields(self) if field.name not in self.settings]
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def expression(self, digits: int | None = None) -> str:
+        shown = []
+        for field in reversed(fields(self)):
+            value = getattr(self, field.name)
+            if field.name in self.settings and show(value) == show(field.default):
+                continue
+            if value is not None or field.default is not None:
+                shown.append((field.name in self.settings, f"{field.name}={show(value, digits)}"))
+        return f"{type(self).__name__}({', '.join(text for _, text in sorted(shown, key=lambda item: item[0]))})"
+
+    def leaves(self) -> Iterator["Leaf"]:
+        yield self
+
+    def map_leaves(self, change: Callable[["Leaf"], Any]) -> Self:
+        return change(self)
+
+    def having(self, **attributes: Any) -> Self:
+        """A copy with other values, unchecked, that stays bound."""
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed
+
+    def bound(self, schema: Schema, origin: Array) -> Self:
+        positions = schema.positions(self.columns)
+        asked = {name: getattr(self, name) for name in self.parameters()}
+        numbers = {}
+        for name, value in asked.items():
+            value = value.start if isinstance(value, Learn) else value
+            numbers[name] = 1.0 if value is None else np.array(value, float) if np.ndim(value) else float(value)
+            if np.ndim(value) and len(value) != len(positions):
+                raise ValueError(
+                    f"The {name} of {type(self).__name__} is for {len(value)} columns, but the kernel acts on "
+                    f"{len(positions)}. Give one number or one per column, or choose columns with columns=."
+                )
+        self = self.having(**numbers, learned={})
+        self.positions, self.origin, self.asked = positions, origin[positions], asked
+        return self
+
+    def select(self, X: Array) -> Array:
+        return X.take(self.positions, axis=1)
+
+    def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
+        clues = replace(clues, X=self.select(clues.X))
+        kernel, free = self.having(variance=1.0), {}
+        wanted = [name for name, value in self.asked.items() if value is None or isinstance(value, Learn)]
+        for name in reversed(wanted):  # the variance is last, since it makes up for the rest
+            if name != "variance":
+                guess = self.first_guess(name, clues)
+            elif amplitude is not None or self.asked[name]:
+                start = (amplitude or 1.0) / (kernel.typical_value(clues.X) or 1.0)
+                guess = Free(start, start * 1e-10, start * 1e8, amplitude=1.0)
+            else:
+                continue
+            free[name] = replace(guess.told(self.asked[name]), label=f"the {name} of {type(self).__name__}")
+            kernel = kernel.having(**{name: free[name].value(np.zeros(free[name].size))})
+        learned = {name: free[name].form for name in wanted if name in free}
+        variance = kernel.variance if "variance" in free else self.variance
+        return kernel.having(variance=variance, learned=learned), [free[name] for name in learned]
+
+    def first_guess(self, name: str, clues: Clues) -> Free:
+        """A start and bounds for a parameter, from this kernel's own columns."""
+        return Free(1.0, 1e-2, 1e2)
+
+    def typical_value(self, selected: Array) -> float:
+        """About the mean of k(x, x)."""
+        return self.variance
+
+    def doubt(self, X: Array) -> str | None:
+        """What is absurd about a given parameter for these points, if anything."""
+        return None
+
+    def embed(self, X: Array) -> Array:
+        return self.select(X)
+
+    def values(self, pairs: Pairs) -> Array:
+        return self.derivatives(pairs)[0]
+
+    def linearize(self, pairs: Pairs) -> tuple[Array, Pullback]:
+        values, others = self.derivatives(pairs)
+
+        def pullback(weights: Array) -> list[Array]:
+            return [
+                pairs.total(weights, values) if name == "variance" else others(name, weights) for name in self.learned
+            ]
+
+        return values, pullback
+
+    @abstractmethod
+    def derivatives(self, pairs: Pairs) -> tuple[Array, Callable[[str, Array], Array]]:
+        """The values, and a function that gives Σ w ∂k/∂log p by lane from the name of p and the weights."""

@@ -1,0 +1,108 @@
+"""Kernels with finitely many features: constant, linear and polynomial."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mercer.engine.pairs import Pairs
+from mercer.inputs import Array
+from mercer.kernels.base import Leaf, Term
+from mercer.kernels.parameters import Clues, Free, Value
+
+MOST_FEATURES = 2000
+
+
+class Constant(Leaf):
+    """k(x, y) = variance: an unknown level, or a scale for another kernel."""
+
+    stationary: ClassVar[bool] = True
+
+    def embed(self, X: Array) -> Array:
+        return np.empty((len(X), 0))
+
+    def derivatives(self, pairs: Pairs) -> tuple[Array, Any]:
+        return np.full(pairs.shape, self.variance), None
+
+    def locate(self, X: Array) -> Array:
+        return self.embed(X)
+
+    def terms(self) -> list[Term]:
+        return [Term(lambda X: np.full((len(X), 1), np.sqrt(self.variance)))]
+
+
+class _DotProduct(Leaf):
+    def locate(self, X: Array) -> Array:
+        selected = self.select(X)
+        return (selected - self.origin) / (np.sqrt(np.sum(self.origin**2)) or 1.0) * 1e-3
+
+
+class Linear(_DotProduct):
+    """k(x, y) = variance · x·y: a plane through the origin. Add `Constant()` for an intercept."""
+
+    def typical_value(self, selected: Array) -> float:
+        return self.variance * _mean_square(selected)
+
+    def derivatives(self, pairs: Pairs) -> tuple[Array, Any]:
+        return self.variance * pairs.inner_products(), None
+
+    def terms(self) -> list[Term]:
+        return [Term(lambda X: np.sqrt(self.variance) * self.select(X))]
+
+
+class Polynomial(_DotProduct):
+    """k(x, y) = variance · (offset + x·y)^degree. The offset may be 0."""
+
+    offset: Value = None
+    degree: int = 2
+
+    settings: ClassVar[tuple[str, ...]] = ("columns", "degree")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.degree, Integral) or self.degree < 1:
+            raise ValueError(f"The degree of Polynomial must be a positive integer, not {self.degree!r}.")
+
+    def check(self, name: str, value: Any) -> None:
+        if name != "offset" or np.ndim(value) or value != 0:
+            super().check(name, value)
+
+    def first_guess(self, name: str, clues: Clues) -> Free:
+        start = _mean_square(clues.X) or 1.0
+        return Free(start, start * 1e-6, start * 1e6)
+
+    def typical_value(self, selected: Array) -> float:
+        return self.variance * (self.offset + _mean_square(selected)) ** self.degree
+
+    def derivatives(self, pairs: Pairs) -> tuple[Array, Callable[[str, Array], Array]]:
+        base = self.offset + pairs.inner_products()
+        lower = self.variance * base ** (self.degree - 1)
+        return lower * base, lambda _, weights: self.degree * self.offset * pairs.total(weights, lower)
+
+    def terms(self) -> list[Term] | None:
+        few = math.comb(len(self.positions) + self.degree, self.degree) <= MOST_FEATURES
+        return [Term(self._monomials)] if few else None
+
+    def _monomials(self, X: Array) -> Array:
+        extended = np.column_stack([np.full(len(X), np.sqrt(self.offset)), self.select(X)])
+        monomials = []
+        for chosen in itertools.combinations_with_replacement(range(extended.shape[1]), self.degree):
+            ways = math.factorial(self.degree) / math.prod(map(math.factorial, Counter(chosen).values()))
+            monomials.append(np.sqrt(self.variance * ways) * extended[:, chosen].prod(axis=1))
+        return np.column_stack(monomials)
+
+
+def feature_product(maps: list[Callable[[Array], Array]], X: Array) -> Array:
+    """The features of a product of kernels, from each one's own."""
+    product = maps[0](X)
+    for features in (other(X) for other in maps[1:]):
+        product = (product[:, :, None] * features[:, None]).reshape(len(X), product.shape[1] * features.shape[1])
+    return product
+
+
+def _mean_square(selected: Array) -> float:
+    return float(np.mean(np.sum(selected**2, axis=1)))

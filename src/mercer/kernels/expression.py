@@ -1,0 +1,73 @@
+"""Read a kernel from its expression, without running any of it as code."""
+
+import ast
+import difflib
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+from mercer.kernels.base import Kernel
+from mercer.kernels.dot_product import Constant, Linear, Polynomial
+from mercer.kernels.matern import Matern
+from mercer.kernels.parameters import Learn
+from mercer.kernels.periodic import Periodic
+from mercer.kernels.radial import RBF, RationalQuadratic
+
+BUILT_IN = (RBF, Matern, RationalQuadratic, Periodic, Linear, Polynomial, Constant)
+
+_OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Pow: operator.pow}
+_MOST_CHARACTERS, _MOST_DEPTH = 1_000_000, 100
+
+
+def parse(text: str, kernels: Iterable[type[Kernel]] = ()) -> Kernel:
+    """The kernel that `text` describes, such as "Matern(nu=2.5) + Periodic(period=12)".
+
+    `kernels` lists your own classes, if the text names any.
+    """
+    kernel = parse_value(text, kernels)
+    if not isinstance(kernel, Kernel):
+        raise ValueError(f"{text!r} is not a kernel. An example is Matern(nu=2.5) + Periodic(period=12).")
+    return kernel
+
+
+def parse_value(text: str, kernels: Iterable[type[Kernel]] = ()) -> Any:
+    """A kernel, a `Learn` or a literal."""
+    if len(text) > _MOST_CHARACTERS:
+        raise ValueError(f"A kernel's expression may have at most {_MOST_CHARACTERS:,} characters.")
+    try:
+        tree = ast.parse(text.strip(), mode="eval").body
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        raise ValueError(f"The kernel {text[:200]!r} cannot be read: {getattr(error, 'msg', 'too deep')}.") from None
+    return _build(tree, {cls.__name__: cls for cls in (*BUILT_IN, Learn, *kernels)}, 0)
+
+
+def _build(node: ast.expr, names: dict[str, Any], depth: int) -> Any:
+    if depth > _MOST_DEPTH:
+        raise ValueError(f"A kernel's expression may nest at most {_MOST_DEPTH} deep.")
+    match node:
+        case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+            operands = [_build(side, names, depth + 1) for side in (left, right)]
+            if any(isinstance(operand, Kernel) for operand in operands):
+                return _applied(node, _OPERATORS[type(op)], *operands)
+        case ast.Call(ast.Name(name), arguments, keywords):
+            if name not in names:
+                close = difflib.get_close_matches(name.title(), names, n=1)
+                hint = f"Did you mean {close[0]}?" if close else f"There are {', '.join(names)}."
+                raise ValueError(f"There is no kernel named {name}. {hint}")
+            given = {str(keyword.arg): _build(keyword.value, names, depth + 1) for keyword in keywords}
+            return _applied(node, names[name], *(_build(one, names, depth + 1) for one in arguments), **given)
+        case ast.Name(name) if name in names:
+            return _applied(node, names[name])
+        case ast.Name("inf"):
+            return float("inf")
+    return _applied(node, ast.literal_eval, node)
+
+
+def _applied(node: ast.expr, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    try:
+        return function(*arguments, **keywords)
+    except (TypeError, ValueError) as error:
+        reason = "Only kernels, numbers, lists, quoted names, +, * and ** are allowed."
+        raise ValueError(
+            f"{ast.unparse(node)[:200]} is not valid in a kernel. {reason if function is ast.literal_eval else error}"
+        ) from None

@@ -1,0 +1,197 @@
+"""Parameters: what a user says about one (`Learn`), and how it moves while it is learned (`Free`)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from mercer.inputs import Array
+
+Value: TypeAlias = Any
+"""A positive number, one per column, or a matrix; `Learn(...)`; or `None`, to leave it to the data."""
+
+_MOST_SHEAR = 100.0
+
+
+class Learn:
+    """Marks a parameter to be learned, with more to say than leaving it out does.
+
+    Parameters
+    ----------
+    start : where the search begins, in the data's units. Its shape is the shape that is learned.
+    bounds : `(lower, upper)`, in the data's units.
+    prior : the value's log density, as a function or a SciPy distribution. The fit then finds the posterior mode.
+    name : parameters of one name are one parameter.
+    """
+
+    def __init__(
+        self,
+        start: Any = None,
+        *,
+        bounds: Sequence[Any] | None = None,
+        prior: Any = None,
+        name: str | None = None,
+    ) -> None:
+        self.start, self.bounds, self.prior, self.name = start, bounds, prior, name
+        if start is not None:
+            check_positive(start, "The start of Learn", most_dimensions=2)
+        if bounds is not None:
+            if len(bounds) != 2 or not np.all(np.less_equal(0, bounds[0]) & np.less(*bounds)):
+                raise ValueError(f"The bounds of Learn must be (lower, upper) with 0 ≤ lower < upper, not {bounds}.")
+            outside = start is not None and np.ndim(start) < 2 and np.any(np.clip(start, *bounds) != start)
+            if outside:
+                raise ValueError(f"The start of Learn, {start}, lies outside its bounds, {bounds}.")
+        if prior is not None and not callable(getattr(prior, "logpdf", prior)):
+            raise TypeError("The prior of Learn must be a log density, as a function or a SciPy distribution.")
+
+    def __repr__(self) -> str:
+        settings = [f"{key}={show(value)}" for key, value in vars(self).items() if value is not None]
+        return f"Learn({', '.join(settings).removeprefix('start=')})"
+
+
+def check_positive(value: Any, name: str, most_dimensions: int = 0) -> None:
+    """Refuse anything but a positive number or, where allowed, a vector of them or a positive definite matrix."""
+    shapes = (
+        "a positive number",
+        "positive numbers",
+        "positive numbers or a symmetric positive definite matrix",
+    )
+    array = np.asarray(value)
+    valid = array.dtype.kind in "iuf" and array.ndim <= most_dimensions and array.size and np.isfinite(array).all()
+    if valid and array.ndim == 2:
+        valid = array.shape[0] == array.shape[1] and (np.diag(array) > 0).all()
+        if valid:
+            unit = array / np.sqrt(np.outer(np.diag(array), np.diag(array)))
+            valid = np.allclose(unit, unit.T) and np.linalg.eigvalsh(unit)[0] > 0
+    elif valid:
+        valid = (array > 0).all()
+    if not valid:
+        raise ValueError(f"{name} must be {shapes[most_dimensions]}, not {value!r}.")
+
+
+def show(value: Any, digits: int | None = None) -> str:
+    """Python text for a value, exact unless `digits` is given."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple | range):
+        return f"[{', '.join(show(item, digits) for item in value)}]"
+    if isinstance(value, float) and digits:
+        return repr(float(f"{value:.{digits}g}")).removesuffix(".0")
+    return "1e999" if isinstance(value, float) and value == np.inf else repr(value)
+
+
+def whitening(lengthscale: Array) -> Array:
+    """The upper triangular A with positive diagonal and AᵀA = L⁻², for a matrix length scale L."""
+    triangle = np.linalg.qr(np.linalg.inv(lengthscale), mode="r")
+    return triangle * np.sign(np.diag(triangle))[:, None]
+
+
+def _lengthscale(unwhitening: Array) -> Array:
+    """The symmetric L with L² = BBᵀ, for B = A⁻¹."""
+    left, _, right = np.linalg.svd(unwhitening)
+    root = unwhitening @ (left @ right).T
+    # Each row is accurate relative to its own size, so the smaller row gives a shared entry.
+    size = np.argsort(np.argsort(np.abs(root).max(axis=1)))
+    return np.where(size[:, None] <= size, root, root.T)
+
+
+@dataclass(frozen=True)
+class Free:
+    """A parameter being learned, in coordinates θ that are 0 at `start` and carry no units.
+
+    "common" scales the whole value by exp θ, and "each" scales each entry. "matrix" writes a length scale's
+    whitening as U diag(1/ℓ), and moves log ℓ and the entries above the unit diagonal of U.
+    """
+
+    start: Any
+    lower: Any
+    upper: Any
+    form: Literal["common", "each", "matrix"] = "common"
+    trials: tuple[float, ...] = ()
+    """Other values of log(value / start) that are worth a look before the search begins."""
+    amplitude: float = 0.0
+    """How far θ moves when the whole covariance is multiplied by e."""
+    prior: Any = None
+    name: str | None = None
+    label: str = ""
+
+    def told(self, learn: Learn | None) -> "Free":
+        """This guess, overruled by whatever the user said."""
+        if learn is None:
+            return self
+        free = replace(self, prior=learn.prior, name=learn.name)
+        if learn.start is not None:
+            unit = np.eye(len(self.start)) if np.ndim(self.start) > np.ndim(learn.start) else 1.0
+            free = replace(free, start=np.multiply(learn.start, unit), trials=())
+        scales = free._scales
+        if learn.bounds is None:
+            return replace(free, lower=np.minimum(free.lower, scales / 10), upper=np.maximum(free.upper, scales * 10))
+        lower, upper = (np.asarray(bound, float) for bound in learn.bounds)
+        lower = np.where(lower > 0, lower, np.minimum(free.lower, np.minimum(scales, upper) / 10))
+        upper = np.where(upper < np.inf, upper, np.maximum(free.upper, np.maximum(scales, lower) * 10))
+        start = free.start if learn.start is not None else np.clip(scales, lower, upper)
+        return replace(free, start=np.diag(start) if np.ndim(start) < np.ndim(free.start) else start, lower=lower,
+                       upper=upper)  # fmt: skip
+
+    @property
+    def size(self) -> int:
+        width = len(np.atleast_1d(self.start))
+        return {"common": 1, "each": width, "matrix": width * (width + 1) // 2}[self.form]
+
+    @property
+    def growth(self) -> Array:
+        """The direction in θ that multiplies the value by e."""
+        return (np.arange(self.size) < np.size(self._scales)).astype(float)
+
+    def box(self) -> tuple[Array, Array]:
+        """The bounds on θ."""
+        lower, upper = (np.atleast_1d(np.log(bound / self._scales)) for bound in (self.lower, self.upper))
+        if self.form == "common":
+            return lower.max(keepdims=True), upper.min(keepdims=True)
+        shears = np.full(self.size - len(lower), _MOST_SHEAR)
+        return np.append(lower, -shears), np.append(upper, shears)
+
+    def value(self, theta: Array) -> Any:
+        if self.form == "matrix":
+            scales = self._scales * np.exp(theta[: len(self.start)])
+            return _lengthscale(scales[:, None] * np.linalg.inv(self._shear(theta)))
+        value = self.start * np.exp(theta if self.form == "each" else theta[0])
+        return value if np.ndim(value) else float(value)
+
+    def jacobian(self, theta: Array) -> Array:
+        """Maps a kernel's pullback to derivatives in θ.
+
+        Kernels differentiate in the log of a value. For a matrix, whose whitening A becomes (I − G) A, they
+        differentiate in the upper triangle of G.
+        """
+        if self.form != "matrix":
+            return np.eye(self.size)
+        shear = self._shear(theta)
+        inverse, upper = np.linalg.inv(shear), np.triu_indices(len(shear))
+        stretches = [np.outer(shear[:, c], inverse[c])[upper] for c in range(len(shear))]
+        unit = np.eye(len(shear))
+        shears = [-np.outer(unit[a], inverse[b])[upper] for a, b in zip(*np.triu_indices(len(shear), 1), strict=True)]
+        return np.array(stretches + shears)
+
+    def log_prior(self, theta: Array) -> float:
+        return float(np.sum(getattr(self.prior, "logpdf", self.prior)(self.value(theta))))
+
+    @property
+    def _scales(self) -> Any:
+        return 1 / np.diag(whitening(self.start)) if np.ndim(self.start) == 2 else self.start
+
+    def _shear(self, theta: Array) -> Array:
+        shear = whitening(self.start) * self._scales
+        shear[np.triu_indices(len(shear), 1)] += theta[len(shear) :]
+        return shear
+
+
+@dataclass(frozen=True)
+class Clues:
+    """The data, as far as first guesses need it. `y` has its trend removed."""
+
+    X: Array
+    y: Array
+    refinement: int = 0
+    """How many earlier parts of a sum there are. Each later part starts on a finer scale."""

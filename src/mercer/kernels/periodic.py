@@ -1,0 +1,103 @@
+"""The periodic kernel."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import ive
+
+from mercer.engine.pairs import Pairs
+from mercer.inputs import Array
+from mercer.kernels.base import Leaf, Term
+from mercer.kernels.dot_product import MOST_FEATURES, feature_product
+from mercer.kernels.parameters import Clues, Free, Value
+from mercer.kernels.radial import column_scales, gaussian
+
+
+class Periodic(Leaf):
+    """k(x, y) = variance · exp(−2 Σ sin²(π d/period) / lengthscale²), summed over the columns' differences d.
+
+    It is an RBF kernel on one circle per column, which keeps it valid in any dimension. The length scale has no
+    units: small values allow more detail within a period. A period left out starts at the data's strongest one.
+    """
+
+    lengthscale: Value = None
+    period: Value = None
+
+    dimensions: ClassVar[dict[str, int]] = {"lengthscale": 1, "period": 1}
+    stationary: ClassVar[bool] = True
+
+    def first_guess(self, name: str, clues: Clues) -> Free:
+        given = getattr(self.asked[name], "start", None)
+        each = clues.X.shape[1] > 1 if given is None else np.ndim(given) == 1
+        form: Any = "each" if each else "common"
+        if name == "lengthscale":
+            return Free(np.ones(clues.X.shape[1]) if each else 1.0, 0.02, 1e3, form)
+        peaks = np.array([_strongest_periods(column, clues.y) for column in clues.X.T])
+        reach = column_scales(clues.X)[1]
+        trials = () if each else (*np.log(peaks[0, 1:] / peaks[0, 0]), np.log(2), np.log(3))
+        at = slice(None) if each else 0
+        return Free(peaks[at, 0], reach[at] * 1e-3 / len(clues.X), reach[at] * 1e3, form, trials)
+
+    def _angles(self, X: Array) -> Array:
+        return (self.select(X) - self.origin) * (2 * np.pi / self.period)
+
+    def locate(self, X: Array) -> Array:
+        angles = self._angles(X)
+        return np.hstack([np.cos(angles) / self.lengthscale, np.sin(angles) / self.lengthscale])
+
+    def embed(self, X: Array) -> Array:
+        """Cosines, then sines, then the angles themselves, which the period's derivative needs."""
+        return np.hstack([self.locate(X), self._angles(X)])
+
+    def derivatives(self, pairs: Pairs) -> tuple[Array, Callable[[str, Array], Array]]:
+        width = len(self.positions)
+        values = pairs.values(gaussian, pairs.squared_distances(2 * width), self.variance)
+
+        def by_period(weights: Array, c: int) -> Array:
+            (cos_x, cos_y), (sin_x, sin_y) = pairs.sides(c), pairs.sides(width + c)
+            return pairs.total(weights * values, (sin_x * cos_y - cos_x * sin_y) * pairs.differences(2 * width + c))
+
+        def derivative(name: str, weights: Array) -> Array:
+            if name == "period":
+                rows = np.vstack([by_period(weights, c) for c in range(width)])
+            else:
+                moments = pairs.moments(weights, values, np.column_stack(np.diag_indices(2 * width)))
+                rows = moments[:width] + moments[width:]
+            return rows if self.learned[name] == "each" else rows.sum(axis=0, keepdims=True)
+
+        return values, derivative
+
+    def terms(self) -> list[Term] | None:
+        spectra = []
+        for lengthscale in np.broadcast_to(self.lengthscale, len(self.positions)):
+            spectrum = ive(np.arange(MOST_FEATURES), lengthscale**-2.0)
+            spectra.append(spectrum[spectrum > 1e-13])
+        if np.prod([2.0 * len(spectrum) - 1 for spectrum in spectra]) > MOST_FEATURES:
+            return None
+        return [Term(partial(feature_product, [partial(self._harmonics, *one) for one in enumerate(spectra)]))]
+
+    def _harmonics(self, column: int, spectrum: Array, X: Array) -> Array:
+        angles = np.outer(self._angles(X)[:, column], np.arange(1, len(spectrum)))
+        sizes = np.sqrt(2 * spectrum[1:])
+        features = np.column_stack(
+            [np.full(len(X), np.sqrt(spectrum[0])), sizes * np.cos(angles), sizes * np.sin(angles)]
+        )
+        return features if column else np.sqrt(self.variance) * features
+
+
+def _strongest_periods(x: Array, y: Array) -> Array:
+    """The three periods at which the periodogram stands highest above its surroundings."""
+    reach, distinct = np.ptp(x), len(np.unique(x))
+    if distinct < 8:
+        return np.full(3, reach or 1.0)
+    position = (x - x.min()) / reach
+    y = y - np.polynomial.Polynomial.fit(position, y, 2)(position)
+    cells, padding = min(8 * distinct, 1 << 20), 8
+    power = np.abs(np.fft.rfft(np.bincount(np.rint(position * cells).astype(int), y), padding * cells)) ** 2
+    cycles = np.arange(1, len(power) - 1) / padding
+    peaks = (power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]) & (cycles >= 1.5) & (cycles < distinct / 2)
+    # Slow drifts fill the lowest frequencies, so a peak counts for more the more cycles it spans.
+    strength = np.where(peaks, power[1:-1] * np.sqrt(cycles), -cycles)
+    return reach / cycles[np.argsort(-strength)[:3]]

@@ -1,0 +1,205 @@
+"""Kernels that are a function of scaled distance."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from mercer.engine.formulas import Formula
+from mercer.engine.pairs import Pairs
+from mercer.engine.simd import exp
+from mercer.engine.tiles import CompiledTile
+from mercer.inputs import Array
+from mercer.kernels.base import Leaf, Term
+from mercer.kernels.parameters import Clues, Free, Value, show, whitening
+
+_STEP = 1e-5  # of central differences in a logarithm
+
+
+class Radial(Leaf):
+    """k(x, y) = variance · profile(r), with r² = dᵀ L⁻² d for the difference d and the length scale L.
+
+    Subclass it with a `profile` in NumPy that is 1 at r = 0. Annotated attributes are positive parameters:
+
+        class Cauchy(Radial):
+            tail: float | None = None
+
+            def profile(self, r):
+                return (1 + r**2) ** -self.tail
+
+    Parameters
+    ----------
+    lengthscale : a number, one per column, or a positive definite matrix.
+    anisotropy : the length scale to learn when it is left out: one number ("none"), one per column ("axes"), or a
+        matrix, which adds a rotation ("full").
+    variance : k(x, x).
+    columns : the columns that the kernel acts on, by position or name; all of them by default.
+    """
+
+    anisotropy: Literal["none", "axes", "full"] = "axes"
+    lengthscale: Value = None
+
+    settings: ClassVar[tuple[str, ...]] = ("columns", "anisotropy")
+    dimensions: ClassVar[dict[str, int]] = {"lengthscale": 2}
+    stationary: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.anisotropy not in ("none", "axes", "full"):
+            raise ValueError(f'anisotropy must be "none", "axes" or "full", not {self.anisotropy!r}.')
+
+    @property
+    def formula(self) -> Formula | None:
+        """The profile and its slope as arithmetic on r², for the engine to compile, if there is one."""
+        return None
+
+    @property
+    def markov_order(self) -> int | None:
+        """On a line, how many numbers (the value and its derivatives) make the past irrelevant, if any do."""
+        return None
+
+    def profile(self, r: Array) -> Array:
+        if self.formula is None:
+            raise TypeError(f"{type(self).__name__} needs a method profile(self, r).")
+        return self.formula(r**2)[0]
+
+    def correlation(self, r2: Array) -> Array:
+        """The profile as a function of r²."""
+        return self.profile(np.sqrt(r2))
+
+    def slope(self, r2: Array) -> Array:
+        """The derivative of the correlation in r²."""
+        change = self.correlation(r2 * np.exp(_STEP)) - self.correlation(r2 * np.exp(-_STEP))
+        return change / (2 * _STEP * r2 + 1e-300)
+
+    def sensitivity(self, name: str, r2: Array) -> Array:
+        """The derivative of the correlation in the logarithm of a parameter."""
+        above, below = (self.having(**{name: getattr(self, name) * np.exp(step)}) for step in (_STEP, -_STEP))
+        return (above.correlation(r2) - below.correlation(r2)) / (2 * _STEP)
+
+    def at(self, r2: Array, pairs: Pairs | type[Pairs] = CompiledTile) -> Array:
+        """The kernel at squared scaled distances, which may be overwritten."""
+        if self.formula:
+            return pairs.values(self.formula, r2, self.variance)
+        return self.variance * self.correlation(r2)
+
+    @property
+    def whitening(self) -> Array:
+        """The upper triangular A with r = |A d|."""
+        if np.ndim(self.lengthscale) == 2:
+            return whitening(self.lengthscale)
+        return np.eye(len(self.positions)) / self.lengthscale
+
+    def embed(self, X: Array) -> Array:
+        centred = self.select(X) - self.origin
+        return centred @ self.whitening.T if np.ndim(self.lengthscale) == 2 else centred / self.lengthscale
+
+    locate = embed
+
+    def values(self, pairs: Pairs) -> Array:
+        return self.at(pairs.squared_distances(), pairs)
+
+    def derivatives(self, pairs: Pairs) -> tuple[Array, Callable[[str, Array], Array]]:
+        r2 = pairs.squared_distances()
+        shapes = {name: self.sensitivity(name, r2) for name in self.learned if name not in ("variance", "lengthscale")}
+        if self.formula:
+            values, slopes = pairs.values_and_slopes(self.formula, r2, self.variance)
+        else:
+            values, slopes = self.at(r2), self.variance * self.slope(r2)
+
+        def derivative(name: str, weights: Array) -> Array:
+            if name in shapes:
+                return self.variance * pairs.total(weights, shapes[name])
+            form = self.learned[name]
+            moments = -2 * pairs.moments(weights, slopes, _entries(pairs.width, form == "matrix"))
+            return moments.sum(axis=0, keepdims=True) if form == "common" else moments
+
+        return values, derivative
+
+    def terms(self) -> list[Term]:
+        return [Term(radials=(self,))]
+
+    def first_guess(self, name: str, clues: Clues) -> Free:
+        if name != "lengthscale":
+            return super().first_guess(name, clues)
+        rows, width = clues.X.shape
+        spread, reach = column_scales(clues.X)
+        given = getattr(self.asked[name], "start", None)
+        dimensions = {"none": 0, "axes": 1, "full": 2}[self.anisotropy]
+        form: Any = ("common", "each", "matrix")[dimensions]
+        if given is not None and self.anisotropy != "full":
+            dimensions = np.ndim(given)
+            form = "common" if self.anisotropy == "none" else ("common", "each", "matrix")[dimensions]
+        if not dimensions:
+            varies = np.ptp(clues.X, axis=0) > 0
+            spread, reach = (np.linalg.norm(size[varies]) / np.sqrt(width) or size[0] for size in (spread, reach))
+        start = spread * np.sqrt(width) / 3 ** min(clues.refinement, 3)
+        finest = int(np.log(rows) / (width * np.log(4)) + 0.5)
+        trials = tuple(np.log(4) * -step for step in range(-1 if clues.refinement else 1, finest + 1) if step)
+        return Free(np.diag(start) if dimensions == 2 else start, spread * 1e-3 / rows, reach * 1e3, form, trials)
+
+    def doubt(self, X: Array) -> str | None:
+        if "lengthscale" in self.learned or len(X) < 10:
+            return None
+        points = self.embed(X)
+        reach = np.ptp(points, axis=0).max()
+        said = f"lengthscale={show(self.lengthscale, 4)} in {type(self).__name__}"
+        if 0 < reach < 1e-3:
+            return f"{said} is {1 / reach:,.0f} times the extent of the data"
+        if reach > 10:
+            gaps = [np.sum((points - probe) ** 2, axis=1) for probe in points[:: len(points) // 7]]
+            gap = np.sqrt(np.median([r2.min(where=r2 > 0, initial=np.inf) for r2 in gaps]))
+            if gap > 10:
+                return f"{said} is {gap:,.0f} times shorter than the distance between neighbouring points"
+        return None
+
+
+def column_scales(X: Array) -> tuple[Array, Array]:
+    """Each column's typical spread, which a few far rows do not inflate, and its range. Neither is ever 0."""
+    reach = np.ptp(X, axis=0)
+    sample = X[:: len(X) // 4096 + 1]
+    low, high = np.sort(sample, axis=0)[[len(sample) // 10, -1 - len(sample) // 10]]
+    spread = np.where(high > low, np.minimum(X.std(axis=0), high - low), X.std(axis=0))
+    constant = np.where(X[0] != 0, np.abs(X[0]), 1.0)
+    return np.where(reach > 0, spread, constant), np.where(reach > 0, reach, constant)
+
+
+@cache
+def _entries(width: int, full: bool) -> Array:
+    return np.column_stack(np.triu_indices(width) if full else np.diag_indices(width))
+
+
+def gaussian(r2: Any) -> tuple[Any, Any]:
+    value = exp(-0.5 * r2)
+    return value, -0.5 * value
+
+
+class RBF(Radial):
+    """k(x, y) = variance · exp(−r²/2): infinitely smooth. See `Radial` for the parameters."""
+
+    @property
+    def formula(self) -> Formula:
+        return gaussian
+
+
+class RationalQuadratic(Radial):
+    """k(x, y) = variance · (1 + r²/(2 alpha))^−alpha: a mixture of RBF kernels of many length scales."""
+
+    alpha: Value = None
+
+    def profile(self, r: Array) -> Array:
+        return self.correlation(r**2)
+
+    def correlation(self, r2: Array) -> Array:
+        return np.exp(-self.alpha * np.log1p(r2 / (2 * self.alpha)))
+
+    def slope(self, r2: Array) -> Array:
+        return -self.correlation(r2) / (2 + r2 / self.alpha)
+
+    def sensitivity(self, name: str, r2: Array) -> Array:
+        ratio = r2 / (2 * self.alpha)
+        return self.alpha * self.correlation(r2) * (ratio / (1 + ratio) - np.log1p(ratio))
+
+    def first_guess(self, name: str, clues: Clues) -> Free:
+        return Free(1.0, 1e-5, 1e5) if name == "alpha" else super().first_guess(name, clues)
