@@ -51,9 +51,7 @@ class LeastSquares:
         transform, dependent = self.basis.transform, list(self.basis.dependent)
         null = transform @ self.factor[:, dependent]
         null[dependent, range(len(dependent))] = -1.0
-        slack = (
-            1e3 * _ROUNDING * np.outer(_lengths((rows @ transform).T), _lengths(self.factor) @ np.abs(null))
-        )
+        slack = 1e3 * _ROUNDING * np.outer(_lengths((rows @ transform).T), _lengths(self.factor) @ np.abs(null))
         return (np.abs(rows @ null) <= slack).all(axis=1)
 
 

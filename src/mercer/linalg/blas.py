@@ -1,0 +1,77 @@
+"""BLAS and LAPACK on blocks of larger matrices, in place and without the GIL.
+
+SciPy's Python wrappers copy a block that is not contiguous, so these call its Cython routines directly. Matrices
+are row-major here and column-major there, which each wrapper allows for.
+"""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+from scipy import LowLevelCallable
+from scipy.linalg import cython_blas, cython_lapack
+
+from mercer.inputs import Array
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+@cache
+def _routine(name: str) -> Any:
+    exported = LowLevelCallable.from_cython(cython_blas if name in cython_blas.__pyx_capi__ else cython_lapack, name)
+    return ctypes.CFUNCTYPE(None)(_capsule_pointer(exported.function, exported.signature.encode()))
+
+
+def _call(name: str, *arguments: Any) -> None:
+    """Pass letters, integers and floats by reference, and each matrix as a pointer and its row stride."""
+    passed: list[Any] = []
+    for argument in arguments:
+        if isinstance(argument, bytes):
+            passed.append(argument)
+        elif isinstance(argument, ctypes.c_int):
+            passed.append(ctypes.byref(argument))
+        elif isinstance(argument, int | float):
+            number = ctypes.c_int(argument) if isinstance(argument, int) else ctypes.c_double(argument)
+            passed.append(ctypes.byref(number))
+        else:
+            if argument.dtype != float or (argument.size > len(argument) and argument.strides[1] != 8):
+                raise TypeError("BLAS needs float64 matrices with contiguous rows.")
+            stride = max(argument.strides[0] // 8, argument.shape[1], 1)
+            passed += [
+                ctypes.c_void_p(argument.__array_interface__["data"][0]),
+                ctypes.byref(ctypes.c_int(stride)),
+            ]
+    _routine(name)(*passed)
+
+
+def subtract_product(out: Array, left: Array, right: Array) -> None:
+    """out −= left @ right.T"""
+    _call("dgemm", b"T", b"N", len(right), len(left), left.shape[1], -1.0, right, left, 1.0, out)
+
+
+def subtract_square(out: Array, rows: Array) -> None:
+    """out −= rows @ rows.T, in the lower triangle."""
+    _call("dsyrk", b"U", b"T", len(rows), rows.shape[1], -1.0, rows, 1.0, out)
+
+
+def divide_rows(rows: Array, lower: Array, transpose: bool = True) -> None:
+    """rows ← rows @ inv(lower.T), or rows @ inv(lower)."""
+    _call("dtrsm", b"L", b"U", b"T" if transpose else b"N", b"N", len(lower), len(rows), 1.0, lower, rows)
+
+
+def multiply_rows(rows: Array, lower: Array, transpose: bool = True) -> None:
+    """rows ← rows @ lower.T, or rows @ lower."""
+    _call("dtrmm", b"L", b"U", b"T" if transpose else b"N", b"N", len(lower), len(rows), 1.0, lower, rows)
+
+
+def factorise(matrix: Array) -> bool:
+    """Put the Cholesky factor in the lower triangle, and say whether there is one."""
+    failure = ctypes.c_int(0)
+    _call("dpotrf", b"U", len(matrix), matrix, failure)
+    return failure.value == 0 and bool(matrix[-1, -1] > 0)
+
+
+def invert_triangle(lower: Array) -> None:
+    _call("dtrtri", b"U", b"N", len(lower), lower, ctypes.c_int(0))

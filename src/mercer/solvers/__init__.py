@@ -1,0 +1,7 @@
+"""Solvers, for `solver=`. With "auto", one is chosen from the data."""
+
+from mercer.solvers.base import Solver
+from mercer.solvers.dense import Dense
+from mercer.solvers.vecchia import LowRank, Vecchia
+
+__all__ = ["Dense", "LowRank", "Solver", "Vecchia"]

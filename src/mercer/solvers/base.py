@@ -1,0 +1,100 @@
+"""The solver contract.
+
+A `Solver` is a choice of method. Its `plan` does the work that stays the same while parameters are learned, such
+as finding neighbours. A plan turns parameters into a `Factor`, which stands for the covariance C = K + diag(noise).
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, TypeAlias
+
+import numpy as np
+
+from mercer.inputs import Array
+from mercer.kernels import Kernel
+from mercer.linalg.cholesky import semidefinite_root
+from mercer.solvers.sites import Sites
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Simple kriging at new points, where k is their covariance with the sites."""
+
+    columns: Array
+    """kᵀ C⁻¹ times the sites' columns."""
+    variance: Array
+    """k(x, x) − kᵀ C⁻¹ k."""
+
+
+class Factor(ABC):
+    """A covariance, ready to solve with. Making one raises `LinAlgError` if it is not positive definite.
+
+    Where a method takes `part`, it is about the process with that kernel: the whole, or one part of a sum.
+    """
+
+    sites: Sites
+    kernel: Kernel
+    noise: float
+    """σ²; see `Sites`."""
+    log_determinant: float
+    gram: Array
+    """columnsᵀ C⁻¹ columns, for the sites' columns."""
+
+    @property
+    def size(self) -> float:
+        """The number of sites that the determinant and the Gram matrix stand for."""
+        return len(self.sites)
+
+    @abstractmethod
+    def solve(self, vectors: Array) -> Array:
+        """C⁻¹ times a matrix."""
+
+    @abstractmethod
+    def gradient(self, mixing: Array) -> Array:
+        """The gradient of t log det C + trace(Vᵀ C⁻¹ V), for t targets and the fixed V = columns @ mixing.
+
+        It has the coordinates of the kernel's pullback, and then log σ².
+        """
+
+    @abstractmethod
+    def information(self, mixing: Array) -> Array:
+        """Roughly the Fisher information of one target, whose residual is the first column of V."""
+
+    @abstractmethod
+    def predict(self, X: Array, part: Kernel) -> Prediction: ...
+
+    @abstractmethod
+    def covariance(self, X: Array, part: Kernel) -> Array:
+        """The posterior covariance at distinct points, given the trend."""
+
+    @abstractmethod
+    def precision_diagonal(self) -> Array:
+        """The diagonal of C⁻¹."""
+
+    def mean(self, X: Array, part: Kernel, mixing: Array) -> Array:
+        """kᵀ C⁻¹ V, which some solvers find faster without the variance."""
+        return self.predict(X, part).columns @ mixing
+
+    def deviations(self, X: Array, part: Kernel, count: int, rng: np.random.Generator) -> Array:
+        """`count` columns of draws with mean 0 and that covariance."""
+        root, _ = semidefinite_root(self.covariance(X, part))
+        return root @ rng.standard_normal((root.shape[1], count))
+
+
+Plan: TypeAlias = Callable[[Kernel, float], Factor]
+"""Makes a factor from a kernel and σ²."""
+
+
+@dataclass(frozen=True)
+class Solver(ABC):
+    exact: ClassVar[bool] = False
+
+    @abstractmethod
+    def plan(self, sites: Sites, kernel: Kernel, noise: float, seed: int, budget: int | None = None) -> Plan:
+        """Prepare for parameters near these. With a `budget`, factors need only estimate the likelihood, at the
+        cost of about that many rows of a plain Vecchia approximation."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The method, in a few words."""

@@ -1,0 +1,88 @@
+"""The exact solver: a Cholesky factorisation of the whole covariance matrix."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from mercer.engine.gram import Gram
+from mercer.engine.memory import require_memory
+from mercer.engine.threads import spans, thread_map
+from mercer.inputs import Array
+from mercer.kernels import Kernel
+from mercer.linalg.cholesky import Cholesky
+from mercer.solvers.base import Factor, Plan, Prediction, Solver
+from mercer.solvers.sites import Sites
+
+_WAY_OUT = 'Use solver="auto" or solvers.Vecchia(), whose memory is linear in the rows.'
+
+
+@dataclass(frozen=True)
+class Dense(Solver):
+    """Exact, in time n³ and memory n²."""
+
+    exact: ClassVar[bool] = True
+
+    def plan(self, sites: Sites, kernel: Kernel, noise: float, seed: int, budget: int | None = None) -> Plan:
+        require_memory(16 * len(sites) ** 2, f"The dense solver on {len(sites):,} distinct rows", _WAY_OUT)
+        return partial(DenseFactor, sites)
+
+    def describe(self) -> str:
+        return "dense Cholesky"
+
+
+class DenseFactor(Factor):
+    def __init__(self, sites: Sites, kernel: Kernel, noise: float) -> None:
+        self.sites, self.kernel, self.noise = sites, kernel, noise
+        self._kernel_matrix = kernel.gram(sites.X)
+        covariance = self._kernel_matrix.dense(lower=True)
+        covariance.reshape(-1)[:: len(sites) + 1] += sites.noise(noise)
+        self._cholesky = Cholesky(covariance)
+        self.log_determinant = self._cholesky.log_determinant
+        self._whitened = self._cholesky.whiten(np.array(sites.columns.T, order="C"))
+        self.gram = self._whitened @ self._whitened.T
+
+    def solve(self, vectors: Array) -> Array:
+        return self._cholesky.solve(vectors)
+
+    def _solved(self, mixing: Array) -> Array:
+        return self._cholesky.unwhiten(mixing.T @ self._whitened).T
+
+    def gradient(self, mixing: Array) -> Array:
+        solved, targets = self._solved(mixing), self.sites.target_count
+        diagonal = targets * self.precision_diagonal() - np.sum(solved**2, axis=1)
+
+        def weights(rows: slice, columns: slice) -> Array:
+            return targets * self._cholesky.inverse_block(rows, columns) - solved[rows] @ solved[columns].T
+
+        return np.append(self._kernel_matrix.pullback(weights), diagonal @ self.sites.noise_slope(self.noise))
+
+    def information(self, mixing: Array) -> Array:
+        """The average information, ½ (∂C α)ᵀ P (∂C α), where P is C⁻¹ with the trend projected out."""
+        alpha, targets = self._solved(mixing)[:, 0], self.sites.target_count
+        pushed = np.vstack([self._kernel_matrix.derivative_products(alpha), self.sites.noise_slope(self.noise) * alpha])
+        pushed = self._cholesky.whiten(pushed)
+        on_trend = pushed @ self._whitened.T @ mixing[:, targets:]
+        return (pushed @ pushed.T - on_trend @ on_trend.T / targets) / 2
+
+    def predict(self, X: Array, part: Kernel) -> Prediction:
+        embedded = part.embed(self.sites.X)
+
+        def some(rows: slice) -> tuple[Array, Array]:
+            cross = Gram(part, part.embed(X[rows]), embedded, whole=len(X))
+            whitened = self._cholesky.whiten(cross.dense())
+            return whitened @ self._whitened.T, cross.diagonal() - np.einsum("ij,ij->i", whitened, whitened)
+
+        pieces = thread_map(some, spans(len(X), max(256, 2**17 // len(self.sites))))
+        return Prediction(*map(np.concatenate, zip(*pieces, strict=True)))
+
+    def mean(self, X: Array, part: Kernel, mixing: Array) -> Array:
+        return part.gram(X, self.sites.X) @ self._solved(mixing)
+
+    def covariance(self, X: Array, part: Kernel) -> Array:
+        whitened = self._cholesky.whiten(part.gram(X, self.sites.X).dense())
+        return part.gram(X).dense() - whitened @ whitened.T
+
+    def precision_diagonal(self) -> Array:
+        return np.einsum("ij,ij->i", self._cholesky.inverse_root, self._cholesky.inverse_root)

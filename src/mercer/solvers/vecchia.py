@@ -1,0 +1,140 @@
+"""The solvers that combine neighbours with a low-rank part, and how they divide up the sites."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from mercer.engine.memory import cache_budget, require_memory
+from mercer.engine.threads import spans
+from mercer.inputs import Array, as_points
+from mercer.kernels import Kernel
+from mercer.solvers.base import Plan, Solver
+from mercer.solvers.conditionals import Piece
+from mercer.solvers.inducing import choose_centres
+from mercer.solvers.neighborhoods import Neighborhoods
+from mercer.solvers.sites import Sites
+from mercer.solvers.vecchia_factor import Structure, VecchiaFactor
+
+MOST_RANK = 2000
+
+
+@dataclass(frozen=True)
+class Vecchia(Solver):
+    """Each site is conditioned on its nearest earlier ones (Vecchia, 1988), after taking out a low-rank part.
+
+    That gives the likelihood, the variances and a preconditioner. The mean is exact, by conjugate gradients,
+    wherever products with the kernel matrix are affordable.
+
+    Parameters
+    ----------
+    neighbors : per site. Predictive variances use `prediction_neighbors`, by default twice as many.
+    rank : of the low-rank part, which helps with many columns or heavy noise.
+    """
+
+    neighbors: int = 30
+    rank: int = 0
+    prediction_neighbors: int | None = None
+
+    def __post_init__(self) -> None:
+        _require_count("neighbors", self.neighbors, 1)
+        _require_count("rank", self.rank, 0)
+        _require_count("prediction_neighbors", self.prediction_neighbors or 1, 1)
+
+    def plan(self, sites: Sites, kernel: Kernel, noise: float, seed: int, budget: int | None = None) -> Plan:
+        if self.rank:
+            sites = sites.sample(_rows_for(budget, self.rank), seed)
+        count, total = min(self.neighbors, len(sites) - 1), len(sites)
+        size = 24 * count * total + 1000 * count**2
+        require_memory(size, f"Conditioning {total:,} rows on {count:,} neighbours each", "Use fewer neighbors.")
+        neighborhoods = Neighborhoods(sites.X, kernel, seed)
+        rows, weights = _sampled(neighborhoods, None if self.rank else budget, seed)
+        members = neighborhoods.earlier(rows, count)
+        centres = choose_centres(sites.X, kernel, self.rank, 0.0, seed)[0] if self.rank else None
+        # The features of a piece, and of the sites around it, have to fit in memory.
+        fitting = int(cache_budget() / (32 * self.rank)) if self.rank else total
+        tasks = spans(len(rows), total if total <= fitting else fitting // 2)
+        pieces = [Piece.of(members[span], total, weights[span]) for span in tasks]
+        around = min(self.prediction_neighbors or 2 * self.neighbors, total)
+        return partial(VecchiaFactor, Structure(sites, pieces, centres, neighborhoods, around))
+
+    def describe(self) -> str:
+        return f"Vecchia with {self.neighbors} neighbours" + (f" and a part of rank {self.rank}" if self.rank else "")
+
+
+@dataclass(frozen=True)
+class LowRank(Solver):
+    """The kernel's projection onto some centres, with the variance that it misses added to the noise (FITC).
+
+    It streams over the rows, in time n · rank², and suits smooth functions under noise.
+
+    Parameters
+    ----------
+    rank : the number of centres, which randomly pivoted Cholesky picks. By default it grows, up to 2,000, until
+        the variance left out is negligible against the noise.
+    centers : points to use as the centres instead.
+    """
+
+    rank: int | None = None
+    centers: Any = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        _require_count("rank", 1 if self.rank is None else self.rank, 1)
+        if self.rank is not None and self.centers is not None:
+            raise ValueError("Give LowRank a rank or centers, not both.")
+
+    def plan(self, sites: Sites, kernel: Kernel, noise: float, seed: int, budget: int | None = None) -> Plan:
+        rank = min(self.rank or MOST_RANK, len(sites)) if self.centers is None else len(self.centers)
+        require_memory(80 * rank**2, f"A rank of {rank:,}", "Use a lower rank.")
+        if self.centers is not None:
+            centres = as_points(self.centers)[0]
+            if centres.shape[1] != sites.X.shape[1]:
+                raise ValueError(f"The centers have {centres.shape[1]} columns, but X has {sites.X.shape[1]}.")
+        else:
+            centres = choose_centres(sites.X, kernel, rank, 0.0 if self.rank else negligible(sites, noise), seed)[0]
+        sites = sites.sample(_rows_for(budget, len(centres), neighbors=False), seed)
+        pieces = [
+            Piece(
+                span,
+                np.arange(span.stop - span.start, dtype=np.int32)[:, None],
+                np.ones(span.stop - span.start),
+            )
+            for span in spans(len(sites), max(2**22 // (len(centres) + 1), 8192))
+        ]
+        return partial(VecchiaFactor, Structure(sites, pieces, centres, None, 0))
+
+    def describe(self) -> str:
+        rank = self.rank if self.centers is None else len(self.centers)
+        return f"low rank, with {rank} centres" if rank else "low rank"
+
+
+def negligible(sites: Sites, noise: float) -> float:
+    """A variance that a low-rank part may miss: even summed over all sites, it is only a few sites' noise."""
+    return 10 / float(np.sum(1 / sites.noise(noise)))
+
+
+def _rows_for(budget: int | None, rank: int, neighbors: bool = True) -> int | None:
+    """How many rows with a low-rank part cost what `budget` plain ones do."""
+    cost = (1 + rank / 60 if neighbors else 0.1) + (rank / 200) ** 2
+    return budget and max(int(budget / cost), 4 * rank)
+
+
+def _sampled(neighborhoods: Neighborhoods, budget: int | None, seed: int) -> tuple[Array, Array]:
+    """About `budget` sites, near ones together, and how many each stands for.
+
+    Early sites alone tell of long ranges, and there are few of them, so they are the likeliest.
+    """
+    rows = neighborhoods.tree.order
+    if budget is None or len(rows) <= 1.5 * budget:
+        return rows, np.ones(len(rows))
+    appeal = (neighborhoods.ranks[rows] + 1.0) ** -0.5
+    chances = np.minimum(appeal * budget / appeal.sum(), 1.0)
+    drawn = np.random.default_rng([seed, 1]).random(len(rows))[rows] < chances
+    return rows[drawn], 1 / chances[drawn]
+
+
+def _require_count(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
