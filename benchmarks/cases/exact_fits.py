@@ -77,9 +77,7 @@ def gpytorch_matern(load):
             self.likelihood.noise = 0.1
 
         def forward(self, points):
-            return gpytorch.distributions.MultivariateNormal(
-                points.new_zeros(len(points)), self.kernel(points)
-            )
+            return gpytorch.distributions.MultivariateNormal(points.new_zeros(len(points)), self.kernel(points))
 
     def work():
         model = Model().double()
@@ -121,9 +119,7 @@ def per_column_matern():
 
 @case("exact-mauna-loa")
 def composite_kernel():
-    yield from _race_to_optimum(
-        run(mercer_mauna_loa), [run_peer("scikit-learn", sklearn_mauna_loa)], speedup=8
-    )
+    yield from _race_to_optimum(run(mercer_mauna_loa), [run_peer("scikit-learn", sklearn_mauna_loa)], speedup=8)
 
 
 @case("exact-meuse")

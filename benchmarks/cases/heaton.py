@@ -22,9 +22,7 @@ def mercer_exponential(name, jitter):
         return fixed.dual_coef_, fixed.trend_coef_
 
     exact = refined_mean(gp.kernel_, gp.noise_, X, y, X_test, solve, linear_trend)
-    return figures | {
-        "largest error of the mean, in sds": np.max(abs(figures["mean"] - exact) / figures["sd"])
-    }
+    return figures | {"largest error of the mean, in sds": np.max(abs(figures["mean"] - exact) / figures["sd"])}
 
 
 @case("heaton-defaults")

@@ -16,9 +16,7 @@ def mercer_ridge(rows):
     kernel = kernels.Matern(nu=1.5, lengthscale=np.sqrt(X.shape[1]), variance=1.0)
     ridge = KernelRidge(kernel, alpha=RIDGE_ALPHA, fit_intercept=False)
     figures = timed_ridge(ridge, split)
-    exact = refined_mean(
-        kernel, RIDGE_ALPHA, X, y, X_test, lambda targets: (ridge.fit(X, targets).dual_coef_, 0)
-    )
+    exact = refined_mean(kernel, RIDGE_ALPHA, X, y, X_test, lambda targets: (ridge.fit(X, targets).dual_coef_, 0))
     return figures | {"largest error, in target sds": np.abs(figures["mean"] - exact).max()}
 
 
@@ -30,9 +28,7 @@ def same_rows():
     yield compare("rmse", ours, peer)
     yield compare("largest error, in target sds", ours, at_most=1e-3)
     if peer:
-        yield check(
-            "largest difference from the peer", np.abs(ours["mean"] - peer["mean"]).max(), at_most=1e-3
-        )
+        yield check("largest difference from the peer", np.abs(ours["mean"] - peer["mean"]).max(), at_most=1e-3)
 
 
 @case("ridge-36000")

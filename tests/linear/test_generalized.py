@@ -99,9 +99,7 @@ def test_a_dispersion_left_out_maximises_the_likelihood(kind):
     model = LinearModel(likelihood=kind()).fit(X, y)
 
     def loss(point):
-        return (
-            -kind(dispersion=np.exp(point[3])).log_density(y, point[0] + X @ point[1:3], np.ones(300)).sum()
-        )
+        return -kind(dispersion=np.exp(point[3])).log_density(y, point[0] + X @ point[1:3], np.ones(300)).sum()
 
     best = optimize.minimize(loss, np.zeros(4), jac="3-point", tol=1e-7)
     assert_allclose([model.intercept_, *model.coef_, np.log(model.likelihood_.dispersion)], best.x, atol=1e-5)
@@ -112,9 +110,7 @@ def test_counts_that_are_not_overdispersed_give_the_poisson_fit():
     X, y, *_ = simulated(Binomial())
     with warnings.catch_warnings(action="error"):
         model = LinearModel(likelihood=NegativeBinomial()).fit(X, y)
-    assert_allclose(
-        model.coefficients(), LinearModel(likelihood=Poisson()).fit(X, y).coefficients(), rtol=1e-2
-    )
+    assert_allclose(model.coefficients(), LinearModel(likelihood=Poisson()).fit(X, y).coefficients(), rtol=1e-2)
 
 
 @pytest.mark.parametrize("likelihood", [Poisson(), NegativeBinomial()])

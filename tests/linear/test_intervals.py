@@ -46,9 +46,7 @@ def test_rounded_censored_and_exact_responses_match_direct_maximisation(frame):
     errors = np.sqrt(np.linalg.inv(approx_hess(best.x, loss)).diagonal())
     assert_allclose([model.intercept_, *model.coef_, np.log(model.sigma_)], best.x, atol=1e-6)
     assert_allclose(model.standard_errors_, errors[:2], rtol=1e-4)
-    assert_allclose(
-        np.log(model.sigma_interval()), stats.norm(best.x[2], errors[2]).interval(0.95), rtol=1e-4
-    )
+    assert_allclose(np.log(model.sigma_interval()), stats.norm(best.x[2], errors[2]).interval(0.95), rtol=1e-4)
     assert model.log_likelihood_ == pytest.approx(-best.fun)
     assert "interval for σ" in model.summary()
 
@@ -58,17 +56,13 @@ def test_narrow_intervals_give_least_squares(frame, width):
     model = LinearModel("~ a + b").fit(frame, between=(frame.y - width / 2, frame.y + width / 2))
     plain = LinearModel("y ~ a + b").fit(frame)
     assert_allclose([*model.coef_, model.sigma_], [*plain.coef_, plain.sigma_], rtol=1e-5)
-    assert_allclose(
-        model.standard_errors_ / model.sigma_, plain.standard_errors_ / plain.sigma_unbiased_, rtol=1e-4
-    )
+    assert_allclose(model.standard_errors_ / model.sigma_, plain.standard_errors_ / plain.sigma_unbiased_, rtol=1e-4)
 
 
 def test_the_fit_maximises_the_models_own_probability_and_a_far_end_is_as_good_as_none(frame):
     lower, upper = np.floor(frame.y), np.where(frame.y > 0, np.inf, np.floor(frame.y) + 1)
     model = LinearModel("~ a").fit(frame, between=(lower, upper))
-    assert model.distribution(frame).log_joint_probability(lower, upper) == pytest.approx(
-        model.log_likelihood_
-    )
+    assert model.distribution(frame).log_joint_probability(lower, upper) == pytest.approx(model.log_likelihood_)
     far = LinearModel("~ a").fit(frame, between=(lower, np.minimum(upper, 1e9)))
     assert_allclose(far.coefficients(), model.coefficients(), rtol=1e-5)
 

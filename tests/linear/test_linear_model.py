@@ -35,9 +35,7 @@ def test_inference_equals_statsmodels(frame, weighted):
     peer = smf.wls(FORMULA, frame, weights=1 / noise).fit()
     close(model.coefficients(0.9), table_of(peer, model.names_))
     close(model.covariance_, peer.cov_params().loc[model.names_, model.names_])
-    close(
-        [model.sigma_**2, model.sigma_unbiased_**2, model.dof_], [peer.ssr / 120, peer.scale, peer.df_resid]
-    )
+    close([model.sigma_**2, model.sigma_unbiased_**2, model.dof_], [peer.ssr / 120, peer.scale, peer.df_resid])
     close([model.log_likelihood_, model.aic_, model.bic_], [peer.llf, peer.aic, peer.bic])
     close(model.r_squared_, peer.rsquared)
     assert f"adjusted {peer.rsquared_adj:.6g}" in model.summary()
@@ -74,9 +72,7 @@ def test_anova_equals_statsmodels(frame, kind):
 
 
 @pytest.mark.filterwarnings("ignore::mercer.MercerWarning")
-@pytest.mark.parametrize(
-    "options", [{}, {"robust": "HC1"}, {"robust": True}, {"likelihood": likelihoods.Gamma()}]
-)
+@pytest.mark.parametrize("options", [{}, {"robust": "HC1"}, {"robust": True}, {"likelihood": likelihoods.Gamma()}])
 def test_weights_equal_repeated_rows(frame, options):
     counts = frame["size"] - 1
     weighted = LinearModel("exp(y / 4) ~ soil + a", **options).fit(frame, sample_weight=counts)

@@ -76,14 +76,10 @@ def fit(
     target: Annotated[str, Option(metavar="COLUMN", help="The column to predict.")],
     inputs: Annotated[
         str | None,
-        Option(
-            metavar="A,B", help="The columns to predict it from. By default, all other numbers and dates."
-        ),
+        Option(metavar="A,B", help="The columns to predict it from. By default, all other numbers and dates."),
     ] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Where to save the model.")] = None,
-    kernel: Annotated[
-        str | None, Option(help="A kernel expression. By default, chosen from the data.")
-    ] = None,
+    kernel: Annotated[str | None, Option(help="A kernel expression. By default, chosen from the data.")] = None,
     noise: Annotated[float | None, Option(help="The noise variance. By default, learned.")] = None,
     trend: Annotated[
         str, Option(help="constant, linear, quadratic, a known mean, or covariate columns A,B.")
@@ -106,9 +102,7 @@ def fit(
         from mercer.io.tables import Dialect
 
         dialect = Dialect(separator, decimal, dates, header_row, encoding)
-        fit_table(
-            table, dialect, output, target=target, inputs=inputs, kernel=kernel, noise=noise, trend=trend
-        )
+        fit_table(table, dialect, output, target=target, inputs=inputs, kernel=kernel, noise=noise, trend=trend)
 
 
 @app.command()
@@ -118,9 +112,7 @@ def predict(
     output: Annotated[
         Path | None, Option("--output", "-o", help="Where to write. By default, standard output.")
     ] = None,
-    latent: Annotated[
-        bool, Option("--latent", help="Give the sd of the function, not of a new measurement.")
-    ] = False,
+    latent: Annotated[bool, Option("--latent", help="Give the sd of the function, not of a new measurement.")] = False,
     keep_formulas: Annotated[
         bool, Option("--keep-formulas", help="Copy cells such as =A1 without a ' before them.")
     ] = False,

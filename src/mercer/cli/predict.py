@@ -23,9 +23,7 @@ def predict_table(
     table = read_table(path, names, dialect)
     rows = complete_rows(table, names, "No prediction in")
 
-    means, sds = (
-        np.reshape(part, (len(rows), -1)).T for part in model.predict(rows, return_std=True, latent=latent)
-    )
+    means, sds = (np.reshape(part, (len(rows), -1)).T for part in model.predict(rows, return_std=True, latent=latent))
     targets = model.target_names_ or [f"y{at}" if len(means) > 1 else "y" for at in range(len(means))]
     predictions = pd.DataFrame(index=rows.index)
     for target, mean, sd in zip(targets, means, sds, strict=True):

@@ -81,9 +81,7 @@ class Table:
         cell = column.cells[at]
         if self.decimal:
             if self.decimal not in cell:
-                warn(
-                    column.about(at, f"is read as thousands, as the file's decimal mark is {self.decimal!r}.")
-                )
+                warn(column.about(at, f"is read as thousands, as the file's decimal mark is {self.decimal!r}."))
             return self.decimal
         if self.separator == "," and "." in cell:
             return "."
@@ -116,15 +114,12 @@ def _read_text(path: Path, encoding: str) -> str:
     except UnicodeError:
         text = None
     except LookupError:
-        raise ValueError(
-            f"--encoding {encoding!r} is not known. Common ones are cp1252 and utf-16."
-        ) from None
+        raise ValueError(f"--encoding {encoding!r} is not known. Common ones are cp1252 and utf-16.") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"{path} is not a complete gzip file: {error}.") from None
     if text is None or "\0" in text:  # pandas would silently cut a cell short at a NUL.
         raise ValueError(
-            f"{path} is not {encoding} text. Save it as CSV in UTF-8, or give its --encoding, "
-            "such as cp1252 or utf-16."
+            f"{path} is not {encoding} text. Save it as CSV in UTF-8, or give its --encoding, such as cp1252 or utf-16."
         )
     return text
 

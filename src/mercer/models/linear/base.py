@@ -128,11 +128,7 @@ class LinearEstimator(RegressorMixin, BaseEstimator):
 
 def require_rows(count: float, coefficients: int, weighted: bool) -> None:
     if count <= coefficients:
-        hint = (
-            " sample_weight counts repeats of a row, so it is their sum that is too small."
-            if weighted
-            else ""
-        )
+        hint = " sample_weight counts repeats of a row, so it is their sum that is too small." if weighted else ""
         raise ValueError(
             f"Too few rows: {count:g} sample(s) leave nothing to estimate the noise from, after "
             f"{coefficients} coefficient(s). Add rows or remove columns.{hint}"

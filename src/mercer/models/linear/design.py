@@ -63,9 +63,7 @@ def learn_design(X: Any, formula: str | None, intercept: bool) -> tuple[Design, 
         columns, schema = as_points(X)
         return plain_design(schema, intercept), columns
     if not isinstance(formula, str):
-        raise TypeError(
-            f"formula must be text such as 'y ~ x', not {type(formula).__name__}. Data go to fit."
-        )
+        raise TypeError(f"formula must be text such as 'y ~ x', not {type(formula).__name__}. Data go to fit.")
     frame = as_frame(X)
     source = Formula(formula, intercept, tuple(frame.columns))
     matrix, terms = source.learn(frame)
@@ -99,9 +97,7 @@ def as_response(y: Any, rows: int) -> Array:
     if response.ndim == 1:
         return response
     if response.shape[1] > 1:
-        raise ValueError(
-            f"y has {response.shape[1]} columns, but a linear model has one response. Fit each in turn."
-        )
+        raise ValueError(f"y has {response.shape[1]} columns, but a linear model has one response. Fit each in turn.")
     return column_or_1d(response, warn=True)
 
 
@@ -111,14 +107,10 @@ def as_intervals(lower: Any, upper: Any, rows: int) -> tuple[Array, Array]:
     for name, given in (("lower", lower), ("upper", upper)):
         end = np.asarray(given, float)
         if end.shape not in ((), (rows,)):
-            raise ValueError(
-                f"The {name} end must be a number or one per row ({rows}), not of shape {end.shape}."
-            )
+            raise ValueError(f"The {name} end must be a number or one per row ({rows}), not of shape {end.shape}.")
         ends.append(np.broadcast_to(end, rows))
         require_finite(np.nan_to_num(ends[-1], nan=np.nan), f"The {name} end (use ±inf for an open one)")
     if (reverse := ends[0] > ends[1]).any():
         row = reverse.argmax()
-        raise ValueError(
-            f"The lower end is above the upper at row {row}: {ends[0][row]:g} > {ends[1][row]:g}."
-        )
+        raise ValueError(f"The lower end is above the upper at row {row}: {ends[0][row]:g} > {ends[1][row]:g}.")
     return ends[0], ends[1]

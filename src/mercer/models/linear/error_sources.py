@@ -80,16 +80,12 @@ def with_reliability(values: Array, counts: Array, schema: Schema, reliability: 
 def from_replicates(values: Array, counts: Array, groups: Any) -> Readings:
     """Each unit's mean reading, with errors estimated from the scatter within all units."""
     if np.shape(groups) != counts.shape:
-        raise ValueError(
-            f"groups must hold one label per row ({len(counts)}), but its shape is {np.shape(groups)}."
-        )
+        raise ValueError(f"groups must hold one label per row ({len(counts)}), but its shape is {np.shape(groups)}.")
     units = pd.factorize(np.asarray(groups))[0]
     require_finite(np.where(units < 0, np.nan, 0.0), "groups")
     sizes = np.bincount(units, counts)
     if (sizes < 1).any():
-        raise ValueError(
-            f"The unit of row {(sizes[units] < 1).argmax()} has a sample_weight below 1 in all. Drop it."
-        )
+        raise ValueError(f"The unit of row {(sizes[units] < 1).argmax()} has a sample_weight below 1 in all. Drop it.")
     if not (within_dof := float((sizes - 1).sum())):
         raise ValueError("No unit in groups has more than one row, so there are no replicates to learn from.")
     # Measured from each unit's first reading, a value that is repeated exactly has exactly no scatter.
@@ -113,9 +109,7 @@ def from_replicates(values: Array, counts: Array, groups: Any) -> Readings:
     )
 
 
-def _per_cell(
-    given: Any, rows: int | None, schema: Schema, name: str, default: float, finite: bool = True
-) -> Array:
+def _per_cell(given: Any, rows: int | None, schema: Schema, name: str, default: float, finite: bool = True) -> Array:
     """A (columns, rows or 1) array from a number, one per column, row or cell, or a dict by column."""
     if isinstance(given, dict):
         columns: list[Any] = [np.full(1, default)] * schema.width
@@ -134,8 +128,7 @@ def _per_cell(
     else:
         by_row = f", one per row ({rows}) or one per cell" if rows else ""
         raise ValueError(
-            f"{name} must be a number, one per column ({schema.width}){by_row}, "
-            f"but its shape is {values.shape}."
+            f"{name} must be a number, one per column ({schema.width}){by_row}, but its shape is {values.shape}."
         )
     require_finite(values if finite else np.nan_to_num(values, nan=np.nan), name)
     return np.broadcast_to(values, (len(values), schema.width)).T

@@ -129,9 +129,7 @@ def fit_likelihood(cloud: Cloud) -> Plane:
     york = inverse_root(information)
     root = curvature_root @ curvature_root.T @ information @ york
     # In expectation York's is a lower bound, so where chance puts the other below it, it is the better guess.
-    return Plane(
-        best, max(york, root, key=lambda option: np.linalg.slogdet(option)[1]), true_points, york_root=york
-    )
+    return Plane(best, max(york, root, key=lambda option: np.linalg.slogdet(option)[1]), true_points, york_root=york)
 
 
 def shared_shape_fit(cloud: Cloud) -> tuple[Array, float]:
@@ -139,8 +137,7 @@ def shared_shape_fit(cloud: Cloud) -> tuple[Array, float]:
     sizes = np.trace(cloud.covariances)
     if (exact := (sizes == 0) & (cloud.counts > 0)).any():
         raise ValueError(
-            f"Row {exact.argmax()} has no error in X or y, so its weight would be infinite. "
-            "Give it a small y_noise."
+            f"Row {exact.argmax()} has no error in X or y, so its weight would be infinite. Give it a small y_noise."
         )
     weights = cloud.counts / sizes
     products, errors = cloud.products(weights), cloud.summed_covariance(weights)

@@ -111,10 +111,7 @@ class Formula:
         present = tuple(frame.columns)
         Schema(present, (False,) * len(present)).positions(list(as_labels))
         data = {name: _read(frame, name, labels) for name, labels in as_labels.items()}
-        known = {
-            name: (Factor.Kind.CATEGORICAL, {"categories": levels})
-            for name, levels in self.categories.items()
-        }
+        known = {name: (Factor.Kind.CATEGORICAL, {"categories": levels}) for name, levels in self.categories.items()}
         spec = formulaic.ModelSpec(
             side,
             output="numpy",
@@ -136,9 +133,7 @@ class Formula:
                 yield
         except DataMismatchWarning as error:
             unseen = str(error)[str(error).find("{") : str(error).rfind("}") + 1]
-            raise ValueError(
-                f"X has categories that the fit did not: {unseen}. Drop or recode those rows."
-            ) from None
+            raise ValueError(f"X has categories that the fit did not: {unseen}. Drop or recode those rows.") from None
         except (FormulaicError, SyntaxError) as error:
             raise ValueError(f"Cannot use the formula {self.text!r}: {error}") from None
 

@@ -44,9 +44,7 @@ def fit_intervals(rows: Rows, lower: Array, upper: Array) -> Fit:
         low, high = point[-1] * ends - basis @ point[:-1]
         density = _log_density(low) + np.log(point[-1] * precision / spread)
         log_mass = np.where(exact, density, log_normal_mass(low, high, point[-1] * widths))
-        return float(rows.counts @ log_mass) if point[-1] > 0 else -np.inf, lambda: derivatives(
-            point, log_mass
-        )
+        return float(rows.counts @ log_mass) if point[-1] > 0 else -np.inf, lambda: derivatives(point, log_mass)
 
     def derivatives(point: Array, log_mass: Array) -> tuple[Array, Array]:
         narrow = point[-1] * widths < _NARROW
@@ -58,9 +56,7 @@ def fit_intervals(rows: Rows, lower: Array, upper: Array) -> Fit:
         scores = np.zeros_like(middle_lever)
         for sign, end, lever in zip((-1, 1), ends, levers, strict=True):
             score = lever @ point
-            pull = sign * np.exp(
-                np.where(np.isfinite(end) & ~narrow, _log_density(score) - log_mass, -np.inf)
-            )
+            pull = sign * np.exp(np.where(np.isfinite(end) & ~narrow, _log_density(score) - log_mass, -np.inf))
             scores += pull[:, None] * lever
             information += weighted_products(lever, as_ranges * pull * score)
         return gradient + as_ranges @ scores, information + weighted_products(scores, as_ranges)

@@ -47,9 +47,7 @@ class MeasurementErrorModel(LinearEstimator):
     - `york_standard_errors_`: York's formula, to compare with published fits, if both noises are given.
     """
 
-    def __init__(
-        self, *, noise_ratio: Any = None, reliability: Any = None, fit_intercept: bool = True
-    ) -> None:
+    def __init__(self, *, noise_ratio: Any = None, reliability: Any = None, fit_intercept: bool = True) -> None:
         self.noise_ratio = noise_ratio
         self.reliability = reliability
         self.fit_intercept = fit_intercept
@@ -88,9 +86,7 @@ class MeasurementErrorModel(LinearEstimator):
             plane = fit_likelihood(cloud)
             scale = cloud.chi_square(plane.coefficients) / dof
         else:
-            plane = fit_moments(
-                cloud, None if readings.shares is None else standard.covariances(readings.shares)
-            )
+            plane = fit_moments(cloud, None if readings.shares is None else standard.covariances(readings.shares))
             if readings.covariances[-1, -1].any():
                 test = JointTest(shared_shape_fit(cloud)[1] / dof, (dof, readings.within_dof))
 
@@ -129,19 +125,13 @@ class MeasurementErrorModel(LinearEstimator):
         noises = zip([*self.names_[intercept:], "y"], [*self.x_noise_, self.y_noise_], strict=True)
         facts = {
             "Mean error variances": ", ".join(f"{name}: {noise:.4g}" for name, noise in noises),
-            "Goodness of fit": str(
-                test or "no test, as the scatter about the plane was not known beforehand"
-            ),
+            "Goodness of fit": str(test or "no test, as the scatter about the plane was not known beforehand"),
         }
         notes = ["'naive' is ordinary least squares, which takes X to be exact."]
         if (york := self.york_standard_errors_) is not None and test:
             facts["York's std. errors"] = ", ".join(f"{error:.6g}" for error in york)
-            facts["  times √(χ² / dof)"] = ", ".join(
-                f"{error:.6g}" for error in york * np.sqrt(test.statistic)
-            )
-            notes[0] += (
-                " York's standard errors run low when X is very noisy; those in the table allow for that."
-            )
+            facts["  times √(χ² / dof)"] = ", ".join(f"{error:.6g}" for error in york * np.sqrt(test.statistic))
+            notes[0] += " York's standard errors run low when X is very noisy; those in the table allow for that."
             notes += [_TOO_SCATTERED] * (test.pvalue < 0.01)
         return report(self._method, coefficient_text(table, self._estimates.dof, level), facts, notes)
 
@@ -163,9 +153,7 @@ class MeasurementErrorModel(LinearEstimator):
         }
         given = [name for name, source in sources.items() if source is not None]
         if len(given) != 1:
-            raise ValueError(
-                _UNIDENTIFIED.format(given=f" (not both {given[0]} and {given[1]})" if given else "")
-            )
+            raise ValueError(_UNIDENTIFIED.format(given=f" (not both {given[0]} and {given[1]})" if given else ""))
         if y_noise is not None and x_noise is None:
             raise ValueError(f"y_noise goes with x_noise. With {given[0]} it is estimated, so leave it out.")
         if correlation is not None and y_noise is None:

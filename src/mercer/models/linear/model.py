@@ -71,9 +71,7 @@ class LinearModel(LinearEstimator):
         rows = Rows(columns[used], design.intercept, counts[used], exposures[used])
         if between is not None:
             if y is not None or self.robust or not self._is_gaussian():
-                raise ValueError(
-                    "between= takes the place of y, and goes with neither likelihood nor robust."
-                )
+                raise ValueError("between= takes the place of y, and goes with neither likelihood nor robust.")
             lower, upper = as_intervals(*between, len(columns))
             require_finite(np.where(np.isfinite(lower), lower, upper), "between (a row needs one finite end)")
             fit = fit_intervals(rows, lower[used], upper[used])
@@ -112,9 +110,7 @@ class LinearModel(LinearEstimator):
         if not isinstance(likelihood := self.likelihood_, Gaussian):
             raise AttributeError("Only a Gaussian model has a σ. See likelihood_ for the dispersion.")
         fit = self._fit
-        return float(
-            np.sqrt(fit.solution.residual_sum / fit.count if np.isfinite(fit.dof) else likelihood.phi)
-        )
+        return float(np.sqrt(fit.solution.residual_sum / fit.count if np.isfinite(fit.dof) else likelihood.phi))
 
     @property
     def sigma_unbiased_(self) -> float:
@@ -226,9 +222,7 @@ class LinearModel(LinearEstimator):
             raise ValueError(f"coef must be {columns.shape[1]} finite numbers, and intercept one more.")
         if sigma is not None or likelihood == Gaussian():
             if not isinstance(likelihood, Gaussian) or sigma is None or not 0 < sigma < np.inf:
-                raise ValueError(
-                    f"A Gaussian model needs a positive sigma, and others take none, but it is {sigma}."
-                )
+                raise ValueError(f"A Gaussian model needs a positive sigma, and others take none, but it is {sigma}.")
             likelihood = Gaussian(dispersion=sigma**2)
         exposures = self._exposure(len(columns), relative_noise, exposure)
         return Responses(likelihood, columns @ slopes + (intercept or 0.0), exposures)
@@ -252,18 +246,14 @@ class LinearModel(LinearEstimator):
 
     def _is_gaussian(self) -> bool:
         if not isinstance(self.likelihood, Likelihood | None):
-            raise TypeError(
-                f"likelihood must be an object such as likelihoods.Poisson(), not {self.likelihood!r}."
-            )
+            raise TypeError(f"likelihood must be an object such as likelihoods.Poisson(), not {self.likelihood!r}.")
         return self.likelihood in (None, Gaussian())
 
     def _exposure(self, rows: int, relative_noise: Any, exposure: Any) -> Array:
         """The exposure that the likelihood takes. For additive errors, that is their precision."""
         additive = self._is_gaussian() or isinstance(self.likelihood, Gaussian | StudentT)
         name, given, other = (
-            ("relative_noise", relative_noise, exposure)
-            if additive
-            else ("exposure", exposure, relative_noise)
+            ("relative_noise", relative_noise, exposure) if additive else ("exposure", exposure, relative_noise)
         )
         if other is not None:
             raise ValueError(f"This model's likelihood takes {name}=, and only that, to tell rows apart.")

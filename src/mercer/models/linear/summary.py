@@ -26,9 +26,7 @@ def summarize(model: "LinearModel", level: float) -> str:
     slopes = all_effects(model._constant, fit, model._estimates)
     if exact:
         adjusted = 1 - (1 - model.r_squared_) * (fit.dof + len(slopes.values)) / fit.dof
-        facts["R²" if model._constant else "R² about zero"] = (
-            f"{model.r_squared_:.6g} (adjusted {adjusted:.6g})"
-        )
+        facts["R²" if model._constant else "R² about zero"] = f"{model.r_squared_:.6g} (adjusted {adjusted:.6g})"
     if len(slopes.values):
         facts["Test of no effects"] = str(slopes.joint_test())
     facts["Log likelihood"] = f"{fit.log_likelihood:.7g} (AIC {model.aic_:.7g}, BIC {model.bic_:.7g})"
