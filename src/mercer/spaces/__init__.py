@@ -1,0 +1,1 @@
+"""Hilbert spaces, and the functions, functionals, bases and operators on them."""
