@@ -2,6 +2,7 @@
 
 from mercer.solvers.base import Solver
 from mercer.solvers.dense import Dense
+from mercer.solvers.state_space import StateSpace
 from mercer.solvers.vecchia import LowRank, Vecchia
 
-__all__ = ["Dense", "LowRank", "Solver", "Vecchia"]
+__all__ = ["Dense", "LowRank", "Solver", "StateSpace", "Vecchia"]

@@ -1,0 +1,118 @@
+"""Matérn processes on a line as linear stochastic differential equations (Hartikainen and Särkkä, 2010).
+
+Across a gap, the state is multiplied by a *move* and gains a *shock*. Both are fixed matrices weighted by the Poisson
+terms e⁻ˣ xᵏ/k! of the scaled gap, so that no entry is a small difference of large numbers, however short the gap.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from math import comb
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer.engine.kalman import poisson_terms, propagate
+from mercer.inputs import Array
+
+
+@dataclass(frozen=True)
+class Process:
+    """A Matérn process of smoothness `order` − ½. Its state is its value and derivatives in rate · time."""
+
+    order: int
+    rate: float
+    variance: float
+
+
+class Steps(NamedTuple):
+    """One of each kind for every gap: matrices, or the terms that weight them, or derivatives in either."""
+
+    moves: Array
+    shocks: Array
+
+
+class Dynamics:
+    """Independent processes in one state, whose first entry is their sum in place of the first one's value.
+
+    The sum is what the data pin down, so it gets an entry in which a tiny variance keeps all its digits.
+    """
+
+    def __init__(self, processes: Sequence[Process]) -> None:
+        self.processes = tuple(processes)
+        *self._starts, self.size = np.cumsum([0, *(process.order for process in processes)]).tolist()
+        summing = np.eye(self.size)
+        summing[0, self._starts] = 1.0
+        self._separating = 2 * np.eye(self.size) - summing
+        self._values: list[Steps] = []
+        self._slopes: list[Steps] = []
+        for process, start in zip(processes, self._starts, strict=True):
+            own = slice(start, start + process.order)
+            into, back = summing[:, own], self._separating[own]
+            for tables, unit in zip((self._values, self._slopes), _unit_tables(process.order), strict=True):
+                tables.append(Steps(into @ unit.moves @ back, process.variance * into @ unit.shocks @ into.T))
+        self._tables = Steps(*map(np.concatenate, zip(*self._values, strict=True)))
+
+    def reader(self, processes: Sequence[Process]) -> Array:
+        """The vector that takes the sum of some of the processes out of the state."""
+        left, reader = dict(zip(self._starts, self.processes, strict=True)), np.zeros(self.size)
+        for process in processes:
+            start = next(start for start, candidate in left.items() if candidate == process)
+            reader += self._separating[start]
+            del left[start]
+        return reader
+
+    def terms(self, gaps: Array) -> Steps:
+        """The weights of the fixed matrices, a column for each gap."""
+        terms = Steps(*(np.empty((len(table), len(gaps))) for table in self._tables))
+        for kind, rows in enumerate(terms):
+            for process, tables in zip(self.processes, self._values, strict=True):
+                poisson_terms(gaps, (1 + kind) * process.rate, rows[: len(tables[kind])])
+                rows = rows[len(tables[kind]) :]
+        return terms
+
+    def steps(self, terms: Steps) -> Steps:
+        pairs = zip(terms, self._tables, strict=True)
+        return Steps(*((rows.T @ table.reshape(len(table), -1)).reshape(-1, *table.shape[1:]) for rows, table in pairs))
+
+    def across(self, gaps: Array) -> Steps:
+        return self.steps(self.terms(gaps))
+
+    def pullback(self, terms: Steps, weights: Steps) -> Array:
+        """From derivatives in each step's matrices, those in each process's log variance and log rate."""
+        gradient = np.zeros((len(self.processes), 2))
+        for kind, (rows, weight) in enumerate(zip(terms, weights, strict=True)):
+            moments = rows @ weight.reshape(len(weight), -1)
+            for row, values, slopes in zip(gradient, self._values, self._slopes, strict=True):
+                own, moments = moments[: len(values[kind])], moments[len(values[kind]) :]
+                row += kind * np.vdot(own, values[kind]), np.vdot(own, slopes[kind])
+        return gradient.ravel()
+
+
+def simulate(process: Process, gaps: Array, start: Array, rng: np.random.Generator) -> Array:
+    """The states that follow each column of `start` across these gaps."""
+    moves, shocks = Dynamics([Process(process.order, process.rate, 1.0)]).across(gaps)
+    roots = np.linalg.cholesky(shocks + 1e-200 * np.eye(process.order))  # a repeated time has no shock
+    states = np.sqrt(process.variance) * roots @ rng.standard_normal((len(gaps), *start.shape))
+    propagate(moves, start, states)
+    return states
+
+
+@cache
+def _unit_tables(order: int) -> tuple[Steps, Steps]:
+    """The matrices that go with the Poisson terms, at variance 1, and those that give derivatives in log rate.
+
+    The drift is N − I with N nilpotent, so the move across z is Σ Nᵏ e⁻ᶻ zᵏ/k!. The shock is the integral of the
+    square of its last column: a sum of incomplete gamma functions, each of which is a tail of the terms at 2z.
+    """
+    nilpotent = np.eye(order, k=1) + np.eye(order)
+    nilpotent[-1] -= [comb(order, k) for k in range(order)]
+    moves = np.array([np.linalg.matrix_power(nilpotent, k) for k in range(order + 2)])
+    tails = np.zeros((2 * order + 1, order, order))
+    for j, k in np.ndindex(order, order):
+        ways = comb(j + k, k) / 2 ** (j + k)
+        tails[j + k + 1] += ways * np.outer(moves[j, :, -1], moves[k, :, -1])
+    tails /= tails[:, 0, 0].sum()
+    counts = np.arange(2 * order + 1)[:, None, None]
+    slopes = Steps(counts[: order + 2] * np.diff(moves, axis=0, prepend=0), counts * tails)
+    return Steps(moves, np.cumsum(tails, axis=0)), slopes
