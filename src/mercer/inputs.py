@@ -44,6 +44,18 @@ class Schema:
     def label(self, position: int) -> str:
         return self.names[position] if self.names else f"x{position}"
 
+    def table(self, points: Array) -> Any:
+        """Points in the form in which they came: a pandas frame if the columns have names."""
+        import pandas as pd
+
+        def column(at: int) -> Array:
+            microseconds = np.rint(points[:, at] * 86_400e6)
+            return microseconds.astype(np.int64).astype("datetime64[us]") if self.dates[at] else points[:, at]
+
+        if self.names:
+            return pd.DataFrame({name: column(at) for at, name in enumerate(self.names)})
+        return np.column_stack([column(at) for at in range(self.width)])
+
     def positions(self, columns: Column | Sequence[Column] | None) -> list[int]:
         """Where the columns are, given by position or by name; `None` means all of them."""
         if columns is None:
@@ -130,6 +142,21 @@ def as_weights(sample_weight: Any, rows: int) -> Array:
     if not weights.any():
         raise ValueError("Every sample_weight is zero. At least one row needs a positive weight.")
     return weights
+
+
+def target_names(y: Any) -> list[str] | None:
+    """The names of a frame's columns or of a series, if they are text."""
+    names = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
+    return names if all(name and isinstance(name, str) for name in names) else None
+
+
+def as_seed(random_state: Any) -> int:
+    """One integer from a seed, a generator, or `None` for a fresh one."""
+    if isinstance(random_state, int | np.integer) and random_state >= 0:
+        return int(random_state)
+    if random_state is None or isinstance(random_state, np.random.Generator | np.random.RandomState):
+        return int.from_bytes((random_state or np.random.default_rng()).bytes(4))
+    raise ValueError(f"random_state must be a non-negative integer, a NumPy generator or None, not {random_state!r}.")
 
 
 def require_finite(array: Array, name: str, schema: Schema | None = None) -> None:

@@ -17,6 +17,8 @@ _HEIGHT, _WIDTH = 256, 512
 
 
 class SymmetricProduct:
+    name = "direct sums"
+
     def __init__(self, kernel: PairFunction, points: Any, dtype: Any = np.float64, keep: bool = True) -> None:
         self._kernel, self._points, self._dtype = kernel, as_precision(points, dtype), dtype
         self._strips = spans(count(points), _HEIGHT)[::-1]

@@ -6,6 +6,8 @@ from mercer.inputs import Array, Schema, warn
 from mercer.kernels import RBF, Kernel
 from mercer.kernels.parameters import Clues
 
+KEPT = "A number that you give is kept: leave it out, or write Learn(), to take it from the data."
+
 
 def from_spread(kernel: Kernel | None, schema: Schema, X: Array, y: Array | None = None) -> Kernel:
     """The kernel bound to these points, with whatever it left out filled in. `None` means RBF.
@@ -16,7 +18,12 @@ def from_spread(kernel: Kernel | None, schema: Schema, X: Array, y: Array | None
     if kernel is not None and not isinstance(kernel, Kernel):
         raise TypeError(f"kernel must be a kernel, such as mercer.kernels.RBF(), or None, not {kernel!r}.")
     bound = (kernel or RBF()).bind(schema, X).guess(Clues(X, np.zeros(len(X)) if y is None else y), None)[0]
-    for leaf in bound.leaves():
-        if doubt := leaf.doubt(X):
-            warn(f"{doubt}. A number that you give is kept: leave it out, or write Learn(), to take it from the data.")
+    doubt_kernel(bound, X)
     return bound
+
+
+def doubt_kernel(kernel: Kernel, X: Array) -> None:
+    """Warn of given values that are absurd for these points."""
+    for leaf in kernel.leaves():
+        if doubt := leaf.doubt(X):
+            warn(f"{doubt}. {KEPT}")

@@ -33,8 +33,9 @@ class _Combination(Kernel):
         own = {f"k{at}": part for at, part in enumerate(self.parts, 1)}
         return own | _nested(own) if deep else own
 
-    def _rebuilt(self, params: dict[str, Any]) -> Self:
-        return type(self)(*params.values())
+    @classmethod
+    def from_params(cls, params: dict[str, Any]) -> Self:
+        return cls(*params.values())
 
     def leaves(self) -> Iterator[Leaf]:
         for part in self.parts:

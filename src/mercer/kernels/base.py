@@ -89,11 +89,13 @@ class Kernel(ABC):
             if rest:
                 own[name].set_params(**{rest: value})
             else:
-                vars(self).update(vars(self._rebuilt(own | {name: value})))
+                vars(self).update(vars(self.from_params(own | {name: value})))
         return self
 
-    def _rebuilt(self, params: dict[str, Any]) -> Self:
-        return type(self)(**params)
+    @classmethod
+    def from_params(cls, params: dict[str, Any]) -> Self:
+        """The inverse of `get_params(deep=False)`."""
+        return cls(**params)
 
     @abstractmethod
     def get_params(self, deep: bool = True) -> dict[str, Any]: ...

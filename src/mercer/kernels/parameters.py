@@ -112,6 +112,8 @@ class Free:
     """Other values of log(value / start) that are worth a look before the search begins."""
     amplitude: float = 0.0
     """How far θ moves when the whole covariance is multiplied by e."""
+    usual: Any = None
+    """The first guess, if the start is not it."""
     prior: Any = None
     name: str | None = None
     label: str = ""
@@ -123,7 +125,9 @@ class Free:
         free = replace(self, prior=learn.prior, name=learn.name)
         if learn.start is not None:
             unit = np.eye(len(self.start)) if np.ndim(self.start) > np.ndim(learn.start) else 1.0
-            free = replace(free, start=np.multiply(learn.start, unit), trials=())
+            free = replace(free, start=np.multiply(learn.start, unit), usual=self.start)
+            # A start that is the first guess itself says nothing against the other trials.
+            free = free if np.allclose(free.start, self.start, 1e-9, 0) else replace(free, trials=())
         scales = free._scales
         if learn.bounds is None:
             return replace(free, lower=np.minimum(free.lower, scales / 10), upper=np.maximum(free.upper, scales * 10))
@@ -151,6 +155,14 @@ class Free:
             return lower.max(keepdims=True), upper.min(keepdims=True)
         shears = np.full(self.size - len(lower), _MOST_SHEAR)
         return np.append(lower, -shears), np.append(upper, shears)
+
+    def usual_theta(self) -> Array:
+        """Where the first guess is."""
+        logs = np.atleast_1d(np.log(replace(self, start=self.start if self.usual is None else self.usual)._scales))
+        logs = logs - np.log(self._scales)
+        if self.form == "matrix":
+            return np.append(logs, -self._shear(np.zeros(self.size))[np.triu_indices(len(logs), 1)])
+        return logs if self.form == "each" else logs.mean(keepdims=True)
 
     def value(self, theta: Array) -> Any:
         if self.form == "matrix":

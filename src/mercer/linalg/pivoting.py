@@ -19,13 +19,13 @@ def random_pivots(
 ) -> tuple[Array, Array]:
     """Up to `most` pivots, each drawn in proportion to the diagonal that earlier ones leave unexplained.
 
-    It stops once that diagonal's mean is below `enough`. Also returns the mean after each pivot.
+    It stops once that diagonal's mean is below `enough` times the pivots. Also returns the mean after each pivot.
     """
     count, most = len(diagonal), min(most, len(diagonal))
     factor, left = np.empty((count, most)), diagonal.copy()
     pivots, means, floor = np.empty(0, int), [diagonal.mean()], 1e-12 * diagonal.max()
     with own_threads():
-        while (rank := len(pivots)) < most and means[-1] > enough and left.max() > floor:
+        while (rank := len(pivots)) < most and means[-1] > enough * rank and left.max() > floor:
             # Exponential races draw without replacement, and rounding in `left` rarely changes their winners.
             times = rng.exponential(size=count) / np.maximum(left, 1e-6 * floor)
             drawn = np.argsort(times)[: min(max(rank // 2, 16), 192)]
@@ -47,5 +47,5 @@ def random_pivots(
 
             means.extend(means[-1] - np.cumsum(np.sum(thread_map(extend, spans(count, 1024)), axis=0)) / count)
             pivots = np.append(pivots, new)
-    needed = max(int(np.searchsorted(-np.array(means), -enough)), 1)
+    needed = max(int(np.sum(np.array(means) > enough * np.arange(len(means)))), 1)
     return pivots[:needed], np.array(means[1 : needed + 1])

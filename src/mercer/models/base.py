@@ -4,8 +4,36 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from mercer.inputs import Schema
+from mercer.kernels import Kernel
+from mercer.solvers import Solver
+
+
+class Estimator(BaseEstimator):
+    """Pickles and model files leave out the attributes that are cached properties."""
+
+    schema_: Schema
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in derived(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+
+
+def as_kernel(kernel: Any) -> Kernel | None:
+    if kernel is not None and not isinstance(kernel, Kernel):
+        raise TypeError(f"kernel must be one from mercer.kernels, such as Matern(), or None, not {kernel!r}.")
+    return kernel
+
+
+def as_solver(solver: Any) -> Solver | None:
+    """`None` stands for the automatic choice."""
+    if not isinstance(solver, Solver) and solver != "auto":
+        raise ValueError(f'solver must be "auto" or one from mercer.solvers, such as solvers.Dense(), not {solver!r}.')
+    return solver if isinstance(solver, Solver) else None
 
 
 def derived(model: Any) -> set[str]:

@@ -7,7 +7,7 @@ as finding neighbours. A plan turns parameters into a `Factor`, which stands for
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -76,6 +76,14 @@ class Factor(ABC):
         """kᵀ C⁻¹ V, which some solvers find faster without the variance."""
         return self.predict(X, part).columns @ mixing
 
+    def expansion(self, mixing: Array) -> tuple[Array, Array] | None:
+        """The points and weights that give `mean` as a sum of kernels, if those are not the sites and C⁻¹ V."""
+        return None
+
+    def richer(self, times: int) -> Self:
+        """This factor, predicting with about so many times the information, if it does not use all of it."""
+        return self
+
     def deviations(self, X: Array, part: Kernel, count: int, rng: np.random.Generator) -> Array:
         """`count` columns of draws with mean 0 and that covariance."""
         root, _ = semidefinite_root(self.covariance(X, part))
@@ -89,6 +97,15 @@ Plan: TypeAlias = Callable[[Kernel, float], Factor]
 @dataclass(frozen=True)
 class Solver(ABC):
     exact: ClassVar[bool] = False
+
+    @staticmethod
+    def suits(kernel: Kernel) -> bool:
+        return True
+
+    @property
+    def refines(self) -> bool:
+        """Whether the mean goes on from this solver's factor to the exact one."""
+        return False
 
     @abstractmethod
     def plan(self, sites: Sites, kernel: Kernel, noise: float, seed: int, budget: int | None = None) -> Plan:

@@ -60,7 +60,11 @@ class Features:
 
     def times(self, X: Array, coefficients: Array, part: Kernel | None = None) -> Array:
         """Φ @ coefficients, without forming Φ."""
-        return self.cross(X, part) @ (self._inverse.T @ coefficients[: self.rank])
+        return self.cross(X, part) @ self.by_centre(coefficients)
+
+    def by_centre(self, coefficients: Array) -> Array:
+        """The weights on the centres that give Φ @ coefficients."""
+        return self._inverse.T @ coefficients[: self.rank]
 
     def transpose_times(self, X: Array, vectors: Array) -> Array:
         """Φᵀ @ vectors, without forming Φ."""

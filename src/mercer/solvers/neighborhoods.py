@@ -17,7 +17,7 @@ class Neighborhoods:
     """The sites in coarse-to-fine order, searchable in the kernel's own metric."""
 
     def __init__(self, X: Array, kernel: Kernel, seed: int) -> None:
-        self.locate = _principal_coordinates(X, kernel)
+        self.locate = principal_coordinates(X, kernel)
         rng = np.random.default_rng(seed)
         points = self.locate(X)
         # On a grid, rounding would otherwise break ties, and differently in other units.
@@ -60,7 +60,7 @@ def with_own(neighbors: Array, own: Array) -> Array:
     return members
 
 
-def _principal_coordinates(X: Array, kernel: Kernel) -> Callable[[Array], Array]:
+def principal_coordinates(X: Array, kernel: Kernel) -> Callable[[Array], Array]:
     """A map to the kernel's coordinates, turned to their principal axes, without idle ones, at unit spread."""
     located = kernel.locate(X)
     centre = located.mean(axis=0)

@@ -160,6 +160,7 @@ class _MeshTerm:
             coefficients = self._features.T @ vectors
             return lambda X: self._features_at(X) @ coefficients
         charges = [self._charges(vector) for vector in vectors.T]
+        vars(self).pop("_own_targets", None)  # the products are over, and their near pairs are large
 
         def at(X: Array) -> Array:
             targets = mesh.at(self._term.radials[0].embed(X) @ self._turn)

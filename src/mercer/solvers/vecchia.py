@@ -60,6 +60,10 @@ class Vecchia(Solver):
         around = min(self.prediction_neighbors or 2 * self.neighbors, total)
         return partial(VecchiaFactor, Structure(sites, pieces, centres, neighborhoods, around))
 
+    @property
+    def refines(self) -> bool:
+        return True
+
     def describe(self) -> str:
         return f"Vecchia with {self.neighbors} neighbours" + (f" and a part of rank {self.rank}" if self.rank else "")
 
@@ -75,10 +79,12 @@ class LowRank(Solver):
     rank : the number of centres, which randomly pivoted Cholesky picks. By default it grows, up to 2,000, until
         the variance left out is negligible against the noise.
     centers : points to use as the centres instead.
+    exact_mean : whether to go on to the exact mean by conjugate gradients, where that is affordable.
     """
 
     rank: int | None = None
     centers: Any = field(default=None, repr=False)
+    exact_mean: bool = False
 
     def __post_init__(self) -> None:
         _require_count("rank", 1 if self.rank is None else self.rank, 1)
@@ -105,14 +111,18 @@ class LowRank(Solver):
         ]
         return partial(VecchiaFactor, Structure(sites, pieces, centres, None, 0))
 
+    @property
+    def refines(self) -> bool:
+        return self.exact_mean
+
     def describe(self) -> str:
         rank = self.rank if self.centers is None else len(self.centers)
         return f"low rank, with {rank} centres" if rank else "low rank"
 
 
 def negligible(sites: Sites, noise: float) -> float:
-    """A variance that a low-rank part may miss: even summed over all sites, it is only a few sites' noise."""
-    return 10 / float(np.sum(1 / sites.noise(noise)))
+    """The variance that a low-rank part may miss for each centre that it has: too little for the data to resolve."""
+    return 0.2 / float(np.sum(1 / sites.noise(noise)))
 
 
 def _rows_for(budget: int | None, rank: int, neighbors: bool = True) -> int | None:

@@ -3,9 +3,11 @@
 Either half may be trivial. With Ψ = UΦ and M = I + ΨᵀΨ, Woodbury's identity gives C⁻¹ = Uᵀ (I − Ψ M⁻¹ Ψᵀ) U.
 """
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -170,9 +172,18 @@ class VecchiaFactor(Factor):
                 spread[piece.rows] += distribute(piece.members, u, psi, np.zeros(features.shape))
         return diagonal[:, 0] - np.einsum("ij,ij->i", spread, spread)
 
-    def predict(self, X: Array, part: Kernel, neighbors: int | None = None) -> Prediction:
+    def richer(self, times: int) -> Self:
+        if times == 1:
+            return self
+        structure, richer = self.structure, copy.copy(self)
+        count = min(times * (structure.prediction_neighbors or _EARLIER_TARGETS), len(self.sites))
+        neighborhoods = structure.neighborhoods or Neighborhoods(self.sites.X, self.kernel, 0)
+        richer.structure = replace(structure, neighborhoods=neighborhoods, prediction_neighbors=count)
+        return richer
+
+    def predict(self, X: Array, part: Kernel) -> Prediction:
         columns, variance = np.empty((len(X), self.sites.columns.shape[1])), np.empty(len(X))
-        count = self.structure.prediction_neighbors if neighbors is None else min(neighbors, len(self.sites))
+        count = self.structure.prediction_neighbors
         width = self.features.width * (1 if self._all_features is not None else 1 + count // 2) if self.features else 0
         order = self.structure.neighborhoods.visiting_order(X) if self.structure.neighborhoods else np.arange(len(X))
         for span in spans(len(X), min(2**25 // (width + 1), 65536)):
@@ -188,6 +199,11 @@ class VecchiaFactor(Factor):
         if self.features and not self.structure.neighborhoods:
             return self.features.times(X, self._coefficients @ mixing, part)
         return super().mean(X, part, mixing)
+
+    def expansion(self, mixing: Array) -> tuple[Array, Array] | None:
+        if not self.features or self.structure.neighborhoods:
+            return None
+        return self.features.centres, self.features.by_centre(self._coefficients @ mixing)
 
     def _around(self, X: Array, count: int) -> Array:
         neighborhoods = self.structure.neighborhoods

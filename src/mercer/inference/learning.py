@@ -1,0 +1,163 @@
+"""Learn a kernel's parameters and the noise: scan for a start, descend on a cheap likelihood, polish on a good one."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from mercer.engine.progress import tick
+from mercer.inference.coordinates import Coordinates
+from mercer.inference.evidence import Evaluation, Evidence, Scatter
+from mercer.inference.optimiser import Minimum, minimise
+from mercer.inputs import Array, Schema
+from mercer.kernels import Kernel, Learn
+from mercer.kernels.parameters import Clues, Free
+from mercer.solvers import auto
+from mercer.solvers.base import Plan, Solver
+from mercer.solvers.sites import Sites
+
+# In rows of a plain Vecchia approximation; see `Solver.plan`.
+PILOT_BUDGET, FINAL_BUDGET = 6_000, 200_000
+_PILOT_SITES = 150_000
+# In log likelihood. Sampling error alone is about 1/2 for each parameter.
+ROUGH, _FINE, _FINEST = 0.1, 0.05, 1e-3
+_NOISE_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One approximation of the likelihood. Values from one stage can be compared."""
+
+    solver: Solver
+    plan: Plan
+    budget: int
+
+    def coarseness(self, at: Evaluation) -> float:
+        """How many sites each one that was computed stands for, which multiplies the sampling error."""
+        return max(at.size / self.budget, 1.0)
+
+
+@dataclass(frozen=True)
+class Learner:
+    sites: Sites
+    scatter: Scatter
+    schema: Schema
+    variance: float
+    """Of the targets about their trend."""
+    noise: float | Learn | None
+    solver: Solver | None
+    seed: int
+    cautious: bool = False
+
+    def coordinates(self, kernel: Kernel, noise: float | None = None) -> Coordinates:
+        """For an unbound kernel. `noise` is a start for σ², if that is learned."""
+        free: Free | float
+        if self.noise is None or isinstance(self.noise, Learn):
+            usual = self.variance / self._typical_share
+            least = min(self.sites.jitter / self.sites.share.max(), 1e-6 * usual)
+            free = Free(_NOISE_SHARE * usual, least, 1e3 * usual, amplitude=1.0, label="the noise").told(self.noise)
+            free = free if noise is None else replace(free, start=noise, usual=free.start)
+        else:
+            free = self.noise
+        return Coordinates(*kernel.bind(self.schema, self.sites.X).guess(self._clues, self.variance), free)
+
+    @cached_property
+    def _typical_share(self) -> float:
+        return float(self.sites.share.mean())
+
+    @cached_property
+    def _clues(self) -> Clues:
+        return Clues(self.sites.X, self.sites.targets[:, 0])
+
+    @cached_property
+    def _pilot_sites(self) -> Sites:
+        return self.sites.sample(_PILOT_SITES, self.seed)
+
+    def scalable(self, coordinates: Coordinates) -> bool:
+        """Whether the overall size of the covariance is learned."""
+        return not self.sites.known.any() and coordinates.scales_everything(self.sites.X)
+
+    def stage(self, solver: Solver, kernel: Kernel, noise: float, budget: int) -> Stage:
+        sites = self._pilot_sites if budget <= PILOT_BUDGET and not solver.exact else self.sites
+        return Stage(solver, solver.plan(sites, kernel, noise, self.seed, budget), budget)
+
+    def pilot(self, kernel: Kernel, noise: float) -> Stage:
+        return self.stage(self.solver or auto.for_pilot(self.sites, kernel), kernel, noise, PILOT_BUDGET)
+
+    def evidence(self, coordinates: Coordinates, stage: Stage) -> Evidence:
+        return Evidence(coordinates, stage.plan, self.scatter, len(self.sites), self.cautious)
+
+    def descend(
+        self, coordinates: Coordinates, stage: Stage, theta: Array, tolerance: float, rival: float = np.inf
+    ) -> Minimum[Evaluation]:
+        evidence = self.evidence(coordinates, stage)
+        start = evidence(theta)
+        if start is None:
+            raise np.linalg.LinAlgError("The covariance is not positive definite at the starting values.")
+        return minimise(evidence, start, coordinates.bounds, tolerance * stage.coarseness(start), rival)
+
+    def scan(self, coordinates: Coordinates, stage: Stage) -> Array:
+        """The best start among each parameter's trial values, one parameter at a time, under light and heavy noise."""
+        evidence, scalable = self.evidence(coordinates, stage), self.scalable(coordinates)
+
+        def judged(theta: Array) -> tuple[float, Array]:
+            tick()
+            at = evidence(coordinates.clip(theta))
+            return (np.inf, theta) if at is None else at.rescaled() if scalable else (at.value, at.theta)
+
+        def moved(theta: Array, span: slice, by: Array | float) -> Array:
+            theta = theta.copy()
+            theta[span] += by
+            return theta
+
+        starts = [np.zeros(coordinates.size)]
+        if coordinates.noise_place and getattr(self.noise, "start", None) is None:
+            starts.append(moved(starts[0], coordinates.noise_place, np.log(2 / _NOISE_SHARE)))
+        best = [judged(theta) for theta in starts]
+        for free, span in coordinates.parameters:
+            for at, incumbent in enumerate(best):
+                trials = [judged(moved(incumbent[1], span, trial * free.growth)) for trial in free.trials]
+                best[at] = min([incumbent, *trials], key=lambda judgement: judgement[0])
+            if free.trials:
+                best = [min(best, key=lambda judgement: judgement[0])]
+        return min(best, key=lambda judgement: judgement[0])[1]
+
+    def first_fit(self, coordinates: Coordinates) -> tuple[Minimum[Evaluation], Stage]:
+        stage = self.pilot(*coordinates.at(np.zeros(coordinates.size)))
+        return self.settle(coordinates, stage, self.scan(coordinates, stage))
+
+    def settle(self, coordinates: Coordinates, stage: Stage, theta: Array) -> tuple[Minimum[Evaluation], Stage]:
+        """Descend, and again with new neighbours for as long as the learned metric changes them much."""
+        for replans in range(3, -1, -1):
+            before = coordinates.at(theta)[0]
+            found = self.descend(coordinates, stage, theta, _FINEST if self._is_whole(stage) else ROUGH)
+            at, theta = found.point, found.point.theta
+            if stage.solver.exact or not replans or _distortion(before, at.kernel, self.sites.X) < 0.3:
+                break
+            stage = self.stage(stage.solver, at.kernel, at.noise, stage.budget)
+        return found, stage
+
+    def _is_whole(self, stage: Stage) -> bool:
+        return stage.solver.exact and len(self.sites) <= stage.budget and not self.cautious
+
+    def polish(self, found: Minimum[Evaluation], stage: Stage, solver: Solver | None = None) -> Minimum[Evaluation]:
+        if self._is_whole(stage):
+            return found
+        tick("polishing the parameters")
+        at = found.point
+        solver = solver or self.solver or auto.for_learning(self.sites, at.kernel, at.noise, self.seed)
+        final = self.stage(solver, at.kernel, at.noise, FINAL_BUDGET)
+        return self.descend(at.evidence.coordinates, final, at.theta, _FINEST if solver.exact else _FINE)
+
+    def learn(self, kernel: Kernel) -> Minimum[Evaluation]:
+        tick("learning the parameters")
+        return self.polish(*self.first_fit(self.coordinates(kernel)))
+
+
+def _distortion(before: Kernel, after: Kernel, X: Array) -> float:
+    """How unevenly distances between points have changed: the sd of the log ratio."""
+    sample = X[:: len(X) // 64 + 1]
+    located = (kernel.locate(sample) for kernel in (before, after))
+    old, new = (np.sum((points[:, None] - points) ** 2, axis=2) for points in located)
+    apart = (old > 0) & (new > 0)
+    return float(np.std(np.log(new[apart] / old[apart]))) / 2 if apart.any() else 0.0

@@ -1,0 +1,173 @@
+"""Grow the default kernel, a sum of Matérn kernels, for as long as penalised likelihood improves."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from typing import Any, Literal
+
+import numpy as np
+
+from mercer.engine.progress import tick
+from mercer.inference.evidence import Evaluation
+from mercer.inference.learning import ROUGH, Learner, Stage
+from mercer.inference.optimiser import Minimum
+from mercer.inputs import Array, Column
+from mercer.kernels import RBF, Kernel, Learn, Matern
+from mercer.kernels.radial import column_scales
+from mercer.solvers import auto
+
+_SMOOTHNESS = (0.5, 1.5, 2.5, np.inf)
+_MOST_SCALES = 3
+_MOST_ROTATED_COLUMNS = 3
+_ROWS_PER_PARAMETER = 8
+_PRICE = 1.5  # of a parameter, in log likelihood
+_SECOND_BUDGET = 40_000
+
+
+@dataclass(frozen=True)
+class _Scale:
+    """One Matérn term, at the values from which its next fit starts."""
+
+    nu: float
+    anisotropy: Literal["none", "axes", "full"]
+    lengthscale: Array
+    variance: float
+
+    def kernel(self, columns: Sequence[Column] | None) -> Kernel:
+        shared: dict[str, Any] = {"lengthscale": Learn(self.lengthscale), "variance": Learn(self.variance)}
+        shared |= {"anisotropy": self.anisotropy, "columns": columns}
+        return RBF(**shared) if self.nu == np.inf else Matern(nu=self.nu, **shared)
+
+
+class _Search:
+    def __init__(self, learner: Learner, positions: list[int]) -> None:
+        self._learner, self._width, schema = learner, len(positions), learner.schema
+        named: list[Any] = [schema.names[at] for at in positions] if schema.names else positions
+        self._columns = None if len(positions) == schema.width else named
+        spread = column_scales(learner.sites.X[:, positions])[0]
+        # The length scales start in proportion to the columns' spreads, so that units do not matter.
+        first = _Scale(1.5, "none", spread * np.sqrt(self._width), learner.variance)
+        coordinates = learner.coordinates(first.kernel(self._columns))
+        self._accept([first], *learner.first_fit(coordinates))
+
+    def _accept(self, scales: list[_Scale], found: Minimum[Evaluation], stage: Stage) -> None:
+        self._found, self._stage = found, stage
+        self._scales = [
+            replace(scale, lengthscale=vars(leaf)["lengthscale"], variance=leaf.variance)
+            for scale, leaf in zip(scales, found.point.kernel.leaves(), strict=True)
+        ]
+
+    def _coordinates(self, scales: list[_Scale], noise: float | None = None) -> Any:
+        kernel = reduce(add, (scale.kernel(self._columns) for scale in scales))
+        return self._learner.coordinates(kernel, noise or self._found.point.noise)
+
+    def _try(self, *starts: list[_Scale]) -> bool:
+        """Fit one structure from the best of some starts, and keep it if it pays for its parameters."""
+        learner, stage, incumbent = self._learner, self._stage, self._found.point
+        judged = []
+        for scales in starts:
+            coordinates = self._coordinates(scales)
+            theta = np.zeros(coordinates.size)
+            if not stage.solver.suits(coordinates.at(theta)[0]):
+                return False
+            if at := learner.evidence(coordinates, stage)(theta):
+                value, theta = at.rescaled() if learner.scalable(coordinates) else (at.value, theta)
+                judged.append((value, theta, coordinates, scales))
+        if not judged:
+            return False
+        _, theta, coordinates, scales = min(judged, key=lambda judgement: judgement[0])
+        extra = coordinates.size - len(incumbent.theta)
+        rival = incumbent.value - (_PRICE * extra + ROUGH) * stage.coarseness(incumbent)
+        try:
+            found = learner.descend(coordinates, stage, theta, ROUGH, rival)
+        except np.linalg.LinAlgError:
+            return False
+        if found.point.value >= rival:
+            return False
+        self._accept(scales, found, stage)
+        return True
+
+    def _changed(self, at: int, **changes: Any) -> list[_Scale]:
+        return [replace(scale, **changes) if place == at else scale for place, scale in enumerate(self._scales)]
+
+    def _affords(self, extra: int) -> bool:
+        return len(self._learner.sites) >= _ROWS_PER_PARAMETER * (len(self._found.point.theta) + extra) / 2
+
+    def free_axes(self) -> None:
+        if self._width == 1 or not self._affords(self._width - 1):
+            return
+        tick("learning a length scale per column")
+        scales = self._changed(0, anisotropy="axes")
+        if self._stage.solver.exact:
+            self._try(scales)
+        else:  # with this many rows the parameters are cheap, and the neighbours must follow them
+            coordinates = self._coordinates(scales)
+            self._accept(scales, *self._learner.settle(coordinates, self._stage, np.zeros(coordinates.size)))
+
+    def choose_smoothness(self) -> None:
+        tick("choosing the smoothness")
+        for at in range(len(self._scales)):
+            if not self._climb(at, 1):
+                self._climb(at, -1)
+
+    def _climb(self, at: int, direction: int) -> bool:
+        scale = self._scales[at]
+        place = _SMOOTHNESS.index(scale.nu) + direction
+        if not 0 <= place < len(_SMOOTHNESS):
+            return False
+        # A smoother kernel needs a shorter length scale to bend as much.
+        stretches = (1.0, 0.5, 0.2) if direction > 0 else (1.0, 3.0)
+        starts = [self._changed(at, nu=_SMOOTHNESS[place], lengthscale=by * scale.lengthscale) for by in stretches]
+        return self._try(*starts) and (self._climb(at, direction) or True)
+
+    def rotate(self) -> None:
+        if not 1 < self._width <= _MOST_ROTATED_COLUMNS or not self._affords(self._width**2):
+            return
+        tick("trying a rotation")
+        if any(scale.anisotropy != "full" for scale in self._scales):
+            matrices = [np.diag(s.lengthscale) if s.lengthscale.ndim == 1 else s.lengthscale for s in self._scales]
+            pairs = zip(self._scales, matrices, strict=True)
+            self._try([replace(scale, anisotropy="full", lengthscale=matrix) for scale, matrix in pairs])
+
+    def add_scales(self) -> None:
+        while len(self._scales) < _MOST_SCALES and self._affords(4 * (self._width + 1)):
+            tick("trying another scale")
+            if not self._try(*self._with_another_scale()):
+                return
+            self.choose_smoothness()
+
+    def _with_another_scale(self) -> Iterator[list[_Scale]]:
+        for at, scale in enumerate(self._scales):
+            # A rough kernel is often two smoother ones in disguise.
+            smooth = replace(scale, nu=max(scale.nu, 1.5))
+            for stretch, share in ((8.0, 1.0), (1 / 4, 0.1), (1 / 16, 0.03)):
+                kept = self._changed(at, nu=smooth.nu, lengthscale=scale.lengthscale / (3 if scale.nu < 1 else 1))
+                new = replace(smooth, nu=1.5, lengthscale=stretch * kept[at].lengthscale)
+                yield [*kept, replace(new, variance=share * scale.variance)]
+
+    def look_closer(self) -> Any:
+        """Where neighbours alone judge poorly, go over the smoothness again with the solver that will be used."""
+        learner, at = self._learner, self._found.point
+        if learner.solver or self._stage.solver.exact:
+            return None
+        solver = auto.for_learning(learner.sites, at.kernel, at.noise, learner.seed)
+        if not auto.neighbours_suffice(learner.sites, at.kernel, at.noise, learner.seed):
+            stage = learner.stage(solver, at.kernel, at.noise, _SECOND_BUDGET)
+            self._accept(self._scales, learner.descend(at.evidence.coordinates, stage, at.theta, ROUGH), stage)
+            self.choose_smoothness()
+            return None
+        return solver
+
+    def run(self) -> Minimum[Evaluation]:
+        self.free_axes()
+        self.choose_smoothness()
+        self.rotate()
+        self.add_scales()
+        solver = self.look_closer()
+        return self._learner.polish(self._found, self._stage, solver)
+
+
+def grow_kernel(learner: Learner, positions: list[int]) -> Minimum[Evaluation]:
+    """The best default kernel on the columns at `positions`."""
+    return _Search(replace(learner, cautious=True), positions).run()

@@ -1,0 +1,167 @@
+"""Model files: a zip archive of one JSON document and NumPy arrays. Nothing in one is run as code."""
+
+import dataclasses
+import json
+import os
+import zipfile
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import scipy.stats
+
+import mercer
+from mercer.io.atomic import atomic_path
+from mercer.kernels import Kernel, Learn
+from mercer.models.base import Estimator
+
+FORMAT_VERSION = 1
+_HEADER = "mercer.json"
+_PUBLIC = ("kernels", "solvers", "likelihoods")
+# The names are part of the format; a class may move, but not be renamed without a migration.
+_RECORDS = {
+    "Check": "solvers.checks",
+    "Observations": "models.observations",
+    "Parameters": "models.gp.fitting",
+    "Schema": "inputs",
+    "Solution": "solvers.posterior",
+    "Trend": "models.trend",
+}
+
+
+def save(model: Estimator, path: str | os.PathLike[str]) -> None:
+    """Write a model to one file, whole or not at all.
+
+    Your own kernel classes and named functions are recorded by name alone, and `load` needs them again.
+    """
+    if not isinstance(model, Estimator):
+        raise TypeError(f"save takes one of Mercer's estimators and then a path, not {type(model).__name__}.")
+    arrays: list[np.ndarray] = []
+    document = {"format": FORMAT_VERSION, "model": _encode(model, arrays)}
+    with atomic_path(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(document, indent=1))
+        for number, array in enumerate(arrays):
+            with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def load(path: str | os.PathLike[str], supply: Iterable[Any] = ()) -> Any:
+    """Read a model that `save` wrote. `supply` lists the kernel classes and functions of your own that it uses."""
+    supplied = {one.__name__: one for one in supply}
+    with open(path, "rb") as file:
+        try:
+            archive = zipfile.ZipFile(file)
+            document = json.loads(archive.read(_HEADER))
+            if document["format"] > FORMAT_VERSION:
+                raise _Refusal(f"has format {document['format']}, from a newer Mercer. Upgrade Mercer to open it.")
+            model = _decode(document["model"], archive, supplied)
+        except _Refusal as refusal:
+            raise ValueError(f"{path} {refusal}") from None
+        except (
+            zipfile.BadZipFile,
+            LookupError,
+            TypeError,
+            ValueError,
+            EOFError,
+            RuntimeError,
+            AttributeError,
+        ) as error:
+            raise ValueError(f"{path} is not a Mercer model file, or it is damaged or cut short.") from error
+    return model
+
+
+class _Refusal(Exception):
+    """Why a sound file cannot be opened."""
+
+
+def _known(name: str) -> Any:
+    """The class of Mercer's that has this name in a file."""
+    if name in _RECORDS:
+        return getattr(import_module(f"mercer.{_RECORDS[name]}"), name)
+    homes = (mercer, *(getattr(mercer, package) for package in _PUBLIC))
+    found = next((getattr(home, name) for home in homes if name in home.__all__), None)
+    return found if isinstance(found, type) else None
+
+
+def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
+    def each(items: Iterable[Any]) -> list[Any]:
+        return [_encode(item, arrays) for item in items]
+
+    def named(fields: dict[str, Any]) -> dict[str, Any]:
+        return dict(zip(fields, each(fields.values()), strict=True))
+
+    match value:
+        case np.generic():
+            return _encode(value.item(), arrays)
+        case None | bool() | int() | float() | str():
+            return value
+        case list() | range():
+            return each(value)
+        case tuple():
+            return {"tuple": each(value)}
+        case dict():
+            return {"pairs": [each(pair) for pair in value.items()]}
+        case np.ndarray(dtype=dtype) if dtype.hasobject:
+            return {"objects": each(value.flat), "shape": value.shape}
+        case np.ndarray():
+            arrays.append(value)
+            return {"array": len(arrays) - 1}
+    kind = type(value)
+    builtin = _known(kind.__name__) is kind
+    if isinstance(value, Kernel):
+        return {"class" if builtin else "own class": kind.__name__, "fields": named(value.get_params(deep=False))}
+    if builtin and isinstance(value, Estimator | Learn):
+        return {
+            "class": kind.__name__,
+            "fields": named(value.__getstate__() if isinstance(value, Estimator) else vars(value)),
+        }
+    if builtin and dataclasses.is_dataclass(value):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {"class": kind.__name__, "fields": named(fields)}
+    if isinstance(getattr(value, "dist", None), scipy.stats.rv_continuous) and hasattr(scipy.stats, value.dist.name):
+        return {"distribution": value.dist.name, "arguments": each(value.args), "fields": named(value.kwds)}
+    if callable(value) and getattr(value, "__name__", "").isidentifier():
+        return {"function": value.__name__}
+    raise TypeError(
+        f"The model cannot be saved, as it holds {value!r}. A file holds no code: define a function with def, "
+        "pass it again in load(path, supply=[...]), and give numbers as plain numbers or arrays."
+    )
+
+
+def _decode(value: Any, archive: zipfile.ZipFile, supplied: dict[str, Any]) -> Any:
+    def each(items: Iterable[Any]) -> list[Any]:
+        return [_decode(item, archive, supplied) for item in items]
+
+    def own(name: str) -> Any:
+        if name not in supplied:
+            raise _Refusal(f"uses your own {name}. Open it in Python with mercer.load(path, supply=[{name}]).")
+        return supplied[name]
+
+    if not isinstance(value, dict):
+        return each(value) if isinstance(value, list) else value
+    fields = dict(zip(value.get("fields", {}), each(value.get("fields", {}).values()), strict=True))
+    match value:
+        case {"tuple": items}:
+            return tuple(each(items))
+        case {"pairs": pairs}:
+            return dict(each(pairs))
+        case {"objects": items, "shape": shape}:
+            return np.fromiter(each(items), object).reshape(shape)
+        case {"array": number}:
+            with archive.open(f"{number}.npy") as member:
+                return np.lib.format.read_array(member, allow_pickle=False)
+        case {"function": name}:
+            return own(name)
+        case {"own class": name}:
+            return own(name).from_params(fields)
+        case {"distribution": name} if isinstance(getattr(scipy.stats, name), scipy.stats.rv_continuous):
+            return getattr(scipy.stats, name)(*each(value["arguments"]), **fields)
+    kind = _known(value["class"])
+    if issubclass(kind, Kernel):
+        return kind.from_params(fields)
+    if issubclass(kind, Estimator):
+        model = kind.__new__(kind)
+        vars(model).update(fields)
+        return model
+    return kind(**fields)

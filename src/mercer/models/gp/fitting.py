@@ -1,0 +1,172 @@
+"""From rows and settings to a fitted Gaussian process."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mercer.inference.averaging import parameter_draws, share_of_averaging
+from mercer.inference.evidence import Evaluation, Scatter
+from mercer.inference.learning import Learner
+from mercer.inference.search import grow_kernel
+from mercer.inputs import Array, Schema, warn
+from mercer.kernels import Constant, Kernel, Learn, Matern
+from mercer.models.gp.doubts import doubt_given_values, doubt_interpolation, structure_gain
+from mercer.models.observations import Merged
+from mercer.models.trend import Trend, covariates
+from mercer.solvers.base import Solver
+from mercer.solvers.posterior import Posterior, Solution
+from mercer.solvers.sites import Sites
+
+JITTERS = (1e-10, 1e-8, 1e-6)  # of the variance
+_LEAST_SITES_TO_DOUBT = 20
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """What learning decides, and adding rows keeps."""
+
+    kernel: Kernel
+    noise: float
+    jitter: float
+    scales: Array
+    """Target j has `scales[j]²` times the covariance of the kernel and the noise."""
+    draws: list[tuple[float, Kernel, float]]
+    """Other likely kernels and σ², with weights, if rows are few."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    merged: Merged
+    schema: Schema
+    trend: Any
+    solver: Solver | None
+    seed: int
+
+    def sites(self) -> tuple[Trend, Sites]:
+        merged = self.merged
+        trend, columns = Trend.fitted(self.trend, self.schema, merged.X, merged.y)
+        return trend, Sites(merged.X, columns, merged.y.shape[1], merged.share, merged.known)
+
+    def solve(self, sites: Sites, kernel: Kernel, noise: float) -> Posterior:
+        return Posterior.solve(sites, kernel.bind(self.schema, sites.X), noise, self.solver, self.seed, sds=True)
+
+
+def with_jitter(work: Any, jitters: list[float]) -> Any:
+    """`work(jitter)` for the least of these that lets the covariance be factorised."""
+    for jitter in jitters:
+        try:
+            return work(jitter)
+        except np.linalg.LinAlgError:
+            continue
+    raise ValueError(
+        "The covariance matrix is not positive definite, even with a little noise added. If the kernel is your own, "
+        "check that it is valid in this many dimensions; otherwise allow more noise, or rescale the columns."
+    )
+
+
+class Fitting:
+    def __init__(self, problem: Problem, kernel: Kernel | None, noise: float | Learn | None) -> None:
+        self._problem, self._kernel, self._noise = problem, kernel, noise
+        self.trend, self._sites = problem.sites()
+        sites, self._scatter = self._sites, problem.merged.scatter()
+        count = len(sites) - sites.trend.shape[1] + self._scatter.freedom.sum()
+        self._variances = (np.sum(sites.targets**2, axis=0) + self._scatter.squares.sum(axis=0)) / max(count, 1)
+        self._informative = bool(count > 0 and self._variances.any())
+        if not self._informative:
+            # Rows that the trend fits by necessity say nothing of the spread. A flat target says that it is tiny.
+            size = float(np.mean(problem.merged.y**2)) or 1.0
+            self._variances = np.full(sites.target_count, size * (1e-20 if count > 0 else 1.0))
+        if isinstance(noise, float):
+            self._scatter = Scatter(np.empty(0), np.empty((0, sites.target_count)), np.empty(0))
+
+    def run(self) -> tuple[Parameters, Posterior]:
+        size = float(self._variances.mean())
+        given = self._kernel and any(isinstance(leaf.variance, int | float) for leaf in self._kernel.leaves())
+        if self._kernel and given:
+            size = min(
+                size, self._kernel.bind(self._problem.schema, self._sites.X).mean_variance(self._sites.X) or size
+            )
+        return with_jitter(lambda jitter: self._fit(self._kernel, jitter), [share * size for share in JITTERS])
+
+    def _fit(self, kernel: Kernel | None, jitter: float) -> tuple[Parameters, Posterior]:
+        problem, variance = self._problem, float(self._variances.mean())
+        sites, positions = replace(self._sites, jitter=jitter), self._default_columns()
+        learner = Learner(sites, self._scatter, problem.schema, variance, self._noise, problem.solver, problem.seed)
+        grows = kernel is None and bool(positions) and self._informative
+        if kernel is None:
+            usable = positions or not self._informative
+            kernel = Matern(columns=positions or None) if usable else self._flat_kernel()
+        coordinates = learner.coordinates(kernel)
+        scalable = self._informative and learner.scalable(coordinates)
+        best: Evaluation | None = None
+        if coordinates.size and self._informative:
+            learner = self._on_one_scale(learner) if scalable and sites.target_count > 1 else learner
+            found = grow_kernel(learner, positions) if grows else learner.learn(kernel)
+            if not found.converged:
+                warn("The search for the parameters did not converge. Give starts with Learn(), or a simpler kernel.")
+            best = found.point
+        fitted, noise = (best.kernel, best.noise) if best else coordinates.at(np.zeros(coordinates.size))
+        posterior = problem.solve(sites, fitted, noise)
+        if best and scalable and self._lacks_structure(posterior, best):
+            warn(
+                "No spatial structure was found: near rows are no more alike than far ones, so predictions are nearly "
+                "flat. Check that the inputs and the targets are in the same order."
+            )
+            if grows and not isinstance(self._noise, float):
+                return self._fit(self._flat_kernel(), jitter)
+        scales = np.ones(sites.target_count)
+        if best and scalable:
+            posterior, scales = self._rescaled(posterior, best)
+        if self._kernel is not None and self._informative:
+            doubt_given_values(fitted, noise, sites, variance, scalable)
+        doubt_interpolation(posterior, variance)
+        draws = parameter_draws(learner, best) if best and share_of_averaging(len(sites)) else []
+        return Parameters(posterior.kernel, posterior.noise, jitter, scales, draws), posterior
+
+    def _flat_kernel(self) -> Kernel:
+        return Constant(variance=1e-12 * float(self._variances.mean()))
+
+    def _default_columns(self) -> list[int]:
+        X, taken = self._sites.X, covariates(self._problem.trend, self._problem.schema)
+        return [at for at in range(X.shape[1]) if at not in taken and (X[:, at] != X[0, at]).any()]
+
+    def _on_one_scale(self, learner: Learner) -> Learner:
+        """Targets in different units count alike in choosing the kernel that they share."""
+        sites, varies = learner.sites, np.flatnonzero(self._variances)
+        ratios = learner.variance / self._variances[varies]
+        columns = np.hstack([sites.targets[:, varies] * np.sqrt(ratios), sites.trend])
+        scatter = replace(learner.scatter, squares=learner.scatter.squares[:, varies] * ratios)
+        return replace(learner, sites=replace(sites, columns=columns, target_count=len(varies)), scatter=scatter)
+
+    def _lacks_structure(self, posterior: Posterior, best: Evaluation) -> bool:
+        if len(self._sites) < _LEAST_SITES_TO_DOUBT:
+            return False
+        # By chance alone, each parameter gains about 1/2.
+        return structure_gain(posterior, self._scatter) < 2.5 + len(best.theta) / 2
+
+    def _rescaled(self, posterior: Posterior, best: Evaluation) -> tuple[Posterior, Array]:
+        """The size of the covariance from the exact weights, which know it better than an approximate likelihood."""
+        sites, solution, coordinates = posterior.sites, posterior.solution, best.evidence.coordinates
+        factors = self._scatter.best_scales(posterior.noise, solution.squares, len(sites) - sites.trend.shape[1])
+        if sites.target_count > 1:
+            return posterior, np.sqrt(factors)
+        factor = max(float(factors[0]), 1e-300)
+        theta = best.theta + np.log(factor) * coordinates.amplitude
+        unbound = (coordinates.clip(theta) == theta).all() and not coordinates.has_priors
+        if solution.method and unbound and abs(np.log(factor)) > 0.02 and posterior.noise > 10 * sites.jitter:
+            kernel, noise = coordinates.at(theta)
+            solution = _scaled(solution, factor, len(sites) - sites.trend.shape[1])
+            posterior = Posterior(sites, kernel, noise, posterior.solver, self._problem.seed).restored(solution)
+        return posterior, np.ones(1)
+
+
+def _scaled(solution: Solution, factor: float, freedom: int) -> Solution:
+    """The solution for `factor` times the covariance, which has the same mean."""
+    return replace(
+        solution,
+        weights=solution.weights / factor,
+        coefficient_root=solution.coefficient_root * np.sqrt(factor),
+        squares=solution.squares / factor,
+        log_determinant=solution.log_determinant + freedom * np.log(factor),
+    )

@@ -1,0 +1,290 @@
+"""The estimator: it checks what users pass, and shapes what they get back."""
+
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from mercer.engine.progress import progress
+from mercer.inference.averaging import share_of_averaging
+from mercer.inputs import Array, as_points, as_row_values, as_seed, target_names
+from mercer.kernels import Kernel, Learn, Sum
+from mercer.models.base import Estimator, as_kernel, as_solver, forget_fit, remember_columns
+from mercer.models.gp.fitting import Fitting, Parameters, Problem, with_jitter
+from mercer.models.gp.summary import fixed_values, summarize
+from mercer.models.observations import Merged, Observations
+from mercer.models.trend import Trend
+from mercer.solvers import Dense, Solver
+from mercer.solvers.posterior import Posterior
+from mercer.spaces.functions import Expansion
+
+
+class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
+    """y = m(x) + f(x) + e: a trend, a Gaussian process with covariance `kernel`, and independent noise.
+
+    Whatever is left out is learned by restricted marginal likelihood, and a number that is given is kept.
+
+    Parameters
+    ----------
+    kernel : by default, a sum of up to three Matérn kernels that is chosen from the data.
+    noise : the variance of e. By default it is learned, unless `fit` gets one for each row.
+    trend : "constant", "linear", "quadratic", a list of covariates, or a known mean: a number or a function of X.
+    solver : "auto", or one from `mercer.solvers`.
+    random_state : seeds the orderings and probes of approximate solvers.
+
+    Attributes
+    ----------
+    kernel_, noise_ : as fitted. With several targets, target j has `target_scale_[j]**2` times their covariance.
+    trend_coef_, trend_se_ : the trend's coefficients in the data's units, intercept first, and their standard errors.
+    dual_coef_ : the weights of the kernel at `X_train_`, the distinct rows in sorted order.
+    jitter_ : the noise to which any row's was raised for numerical stability, or 0.
+    solver_, function_, log_marginal_likelihood_
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        noise: float | Learn | None = None,
+        trend: Any = "constant",
+        solver: Solver | str = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.noise = noise
+        self.trend = trend
+        self.solver = solver
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, noise: Any = None) -> Self:
+        """`sample_weight` counts repeats of a row. `noise` gives each row a variance, on top of any in the model."""
+        kernel, shared = as_kernel(self.kernel), self._shared_noise(per_row=noise is not None)
+        points, schema = as_points(X)
+        rows = Observations.checked(points, y, sample_weight, noise)
+        merging = shared if isinstance(shared, float) else None
+        problem = Problem(Merged(rows, merging), schema, self.trend, as_solver(self.solver), as_seed(self.random_state))
+        with progress("Fitting"):
+            fitting = Fitting(problem, kernel, shared)
+            parameters, posterior = fitting.run()
+        forget_fit(self)
+        remember_columns(self, schema)
+        self.target_names_, self._flat = target_names(y), np.asarray(y).ndim == 1
+        self._fixed, self._merging, self._seed = fixed_values(kernel, shared), merging, problem.seed
+        return self._keep(rows, problem.merged, fitting.trend, parameters, posterior)
+
+    def update(self, X: Any, y: Any, sample_weight: Any = None, noise: Any = None) -> Self:
+        """Add rows to the fit, and keep its kernel and noise as they are."""
+        points = self._points(X)
+        if noise is None and self._rows.noise.any():
+            raise ValueError("The model was fitted with a noise for each row, so the new rows need one too.")
+        rows = self._rows.joined(Observations.checked(points, y, sample_weight, noise))
+        problem = Problem(
+            Merged(rows, self._merging), self.schema_, self._trend.asked, as_solver(self.solver), self._seed
+        )
+        (trend, sites), old = problem.sites(), self._parameters
+        with progress("Updating"):
+            posterior = with_jitter(
+                lambda jitter: problem.solve(replace(sites, jitter=jitter), old.kernel, old.noise),
+                [old.jitter * times for times in (1, 1e2, 1e4)],
+            )
+        self.__dict__.pop("_alternatives", None)
+        return self._keep(rows, problem.merged, trend, replace(old, jitter=posterior.sites.jitter), posterior)
+
+    def _shared_noise(self, per_row: bool) -> float | Learn | None:
+        if self.noise is None or isinstance(self.noise, Learn):
+            return 0.0 if per_row and self.noise is None else self.noise
+        if np.ndim(self.noise):
+            raise ValueError("noise must be one variance. Pass one for each row to fit instead: fit(X, y, noise=...).")
+        return float(as_row_values(self.noise, 1, "noise")[0])
+
+    def _keep(self, rows: Observations, merged: Merged, trend: Trend, found: Parameters, posterior: Posterior) -> Self:
+        self._rows, self._trend, self._parameters, self._solution = rows, trend, found, posterior.solution
+        self._merged, self._posterior, self.solver_ = merged, posterior, posterior.solver
+        return self
+
+    @cached_property
+    def _merged(self) -> Merged:
+        return Merged(self._rows, self._merging)
+
+    @cached_property
+    def _posterior(self) -> Posterior:
+        found, asked = self._parameters, self._trend.asked
+        sites = replace(Problem(self._merged, self.schema_, asked, None, self._seed).sites()[1], jitter=found.jitter)
+        kernel = found.kernel.bind(self.schema_, sites.X)
+        return Posterior(sites, kernel, found.noise, self.solver_, self._seed).restored(self._solution)
+
+    @cached_property
+    def _alternatives(self) -> list[tuple[float, Posterior]]:
+        sites = self._posterior.sites
+        return [
+            (weight, Posterior.solve(sites, kernel.bind(self.schema_, sites.X), noise, Dense(), self._seed, True))
+            for weight, kernel, noise in self._parameters.draws
+        ]
+
+    @property
+    def kernel_(self) -> Kernel:
+        return self._parameters.kernel
+
+    @property
+    def noise_(self) -> float:
+        return self._parameters.noise
+
+    @property
+    def target_scale_(self) -> Array:
+        return self._parameters.scales
+
+    @property
+    def jitter_(self) -> float:
+        sites = self._posterior.sites
+        return sites.jitter if (self.noise_ * sites.share + sites.known < sites.jitter).any() else 0.0
+
+    @property
+    def X_train_(self) -> Array:
+        return self._merged.X
+
+    @property
+    def dual_coef_(self) -> Array:
+        return self._shaped(self._solution.weights)
+
+    @property
+    def trend_coef_(self) -> Array:
+        return self._shaped(self._trend.in_data_units(self._trend.start + self._solution.coefficients)).T
+
+    @property
+    def trend_se_(self) -> Array:
+        errors = np.linalg.norm(self._trend.in_data_units(self._solution.coefficient_root), axis=1)
+        return self._shaped(np.outer(errors, self.target_scale_)).T
+
+    @property
+    def log_marginal_likelihood_(self) -> float:
+        """Restricted, unless the trend is known: that of the contrasts that the trend does not affect."""
+        solution, scales = self._solution, self.target_scale_
+        freedom, squared = len(solution.weights) - len(solution.coefficients), scales[scales > 0] ** 2
+        between = (
+            solution.log_determinant + freedom * np.log(2 * np.pi * squared) + solution.squares[scales > 0] / squared
+        )
+        return self._merged.log_likelihood_within(self.noise_, scales) - float(between.sum()) / 2
+
+    @property
+    def function_(self) -> Expansion:
+        """The posterior mean, as a function."""
+        posterior = self._posterior
+        points, weights = posterior.expansion()
+        offset = partial(_trend_at, self._trend, self._solution.coefficients, self._flat)
+        evaluate = partial(posterior.mean, part=posterior.kernel)
+        return Expansion(posterior.kernel, self.schema_, points, self._shaped(weights), offset, evaluate)
+
+    def predict(
+        self,
+        X: Any,
+        return_std: bool = False,
+        return_cov: bool = False,
+        latent: bool = False,
+        noise: Any = None,
+        *,
+        part: int | None = None,
+    ) -> Any:
+        """The posterior mean, and on request the sd or covariance of new observations.
+
+        `latent` leaves the noise out, and `noise` gives the new rows' own. `part` picks one term of a sum kernel,
+        counting from 0, and predicts that process alone, without trend or noise.
+        """
+        points = self._points(X)
+        if return_std and return_cov:
+            raise ValueError("Ask for return_std or return_cov, not both.")
+        with progress("Predicting"):
+            if not (return_std or return_cov):
+                return self._shaped(self._mean(self._posterior, points, part, False)[0])
+            mean, variance, added = self._moments(points, part, latent, noise)
+            if return_std:
+                return self._shaped(mean), self._shaped(np.sqrt(variance + added))
+            covariance = self._posterior.covariance(points, *self._process(self._posterior, points, part), variance)
+        covariance[np.diag_indices(len(points))] += added
+        return self._shaped(mean), self._shaped(covariance)
+
+    def sample(
+        self, X: Any, n: int | None = None, random_state: Any = None, *, latent: bool = True, part: int | None = None
+    ) -> Array:
+        """Joint draws of the function at X, one in each of `n` rows. With `latent=False`, of new observations."""
+        points, rng = self._points(X), np.random.default_rng(as_seed(random_state))
+        if n is not None and (not isinstance(n, int | np.integer) or n < 1):
+            raise ValueError(f"n must be a whole number of draws, at least 1, not {n!r}.")
+        with progress("Sampling"):
+            mean, variance, added = self._moments(points, part, latent, None)
+            process = self._process(self._posterior, points, part)
+            draws = mean + self._posterior.deviations(points, *process, variance, n or 1, rng)
+        if added.any():
+            draws += np.sqrt(added) * rng.standard_normal(draws.shape)
+        return self._shaped(draws[0] if n is None else draws)
+
+    def leave_one_out(self, latent: bool = False) -> tuple[Array, Array]:
+        """The mean and sd of each training row given all other sites, at the fitted parameters, in closed form."""
+        check_is_fitted(self)
+        rows, merged, squared = self._rows, self._merged, self.target_scale_**2
+        mean, variance = np.empty(rows.y.shape), np.empty(rows.y.shape)
+        if (unused := rows.weights == 0).any():
+            mean[unused], variance[unused], _ = self._moments(rows.X[unused], None, True, None)
+        errors, variances = self._posterior.leave_one_out()
+        mean[merged.used], variance[merged.used] = (
+            (merged.y - errors)[merged.places],
+            np.outer(variances[merged.places], squared),
+        )
+        added = 0.0 if latent else np.outer(self.noise_ + rows.noise, squared)
+        return self._shaped(mean), self._shaped(np.sqrt(variance + added))
+
+    def summary(self) -> str:
+        """The kernel, noise, trend and solver, and how accurate any approximation is."""
+        check_is_fitted(self)
+        return summarize(self, self._posterior, int(np.sum(self._rows.weights > 0)), self._fixed, self._trend.names)
+
+    def _points(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return as_points(X, self.schema_, type(self).__name__)[0]
+
+    def _shaped(self, by_target: Array) -> Array:
+        return by_target[..., 0] if self._flat else by_target
+
+    def _process(self, posterior: Posterior, X: Array, part: int | None) -> tuple[Kernel, Array]:
+        """The kernel of what is asked for, and its trend's columns."""
+        if part is None:
+            return posterior.kernel, self._trend.basis(X)
+        parts = posterior.kernel.parts if isinstance(posterior.kernel, Sum) else (posterior.kernel,)
+        if not isinstance(part, int | np.integer) or not -len(parts) <= part < len(parts):
+            raise ValueError(f"part must be from 0 to {len(parts) - 1}, for the terms of the kernel, not {part!r}.")
+        return parts[part], np.zeros((len(X), len(self._trend.start)))
+
+    def _mean(self, posterior: Posterior, X: Array, part: int | None, with_variance: bool) -> tuple[Array, Any]:
+        kernel, basis = self._process(posterior, X, part)
+        mean, variance = posterior.moments(X, kernel, basis) if with_variance else (posterior.mean(X, kernel), None)
+        return mean + (self._trend.at(X, posterior.solution.coefficients) if part is None else 0.0), variance
+
+    def _moments(self, X: Array, part: int | None, latent: bool, noise: Any) -> tuple[Array, Array, Array]:
+        """The mean, the function's variance and the noise to add, each with a column per target."""
+        mean, plain = self._mean(self._posterior, X, part, True)
+        squared, shared = self.target_scale_**2, self.noise_
+        variance = np.outer(plain, squared)
+        if share := share_of_averaging(len(self.X_train_)) * bool(self._parameters.draws):
+            averaged, mean_noise = np.zeros(mean.shape), 0.0
+            for weight, posterior in self._alternatives:
+                other, spread = self._mean(posterior, X, part, True)
+                averaged += weight * (np.outer(spread, squared) + (other - mean) ** 2)
+                mean_noise += weight * posterior.noise
+            variance += share * np.maximum(averaged - variance, 0.0)
+            shared += share * max(mean_noise - shared, 0.0)
+        if latent or part is not None:
+            return mean, variance, np.zeros(mean.shape)
+        if noise is None:
+            return mean, variance, np.broadcast_to((shared + self._typical_row_noise) * squared, mean.shape)
+        return mean, variance, np.broadcast_to(as_row_values(noise, len(X), "noise")[:, None], mean.shape)
+
+    @property
+    def _typical_row_noise(self) -> float:
+        return float(self._rows.noise @ self._rows.weights / self._rows.weights.sum())
+
+
+def _trend_at(trend: Trend, coefficients: Array, flat: bool, X: Array) -> Array:
+    values = trend.at(X, coefficients)
+    return values[:, 0] if flat else values

@@ -1,0 +1,195 @@
+"""Universal kriging on any solver: what a fit has to keep, and the predictions that follow from it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from mercer.engine.memory import require_memory
+from mercer.engine.progress import tick
+from mercer.inputs import Array, warn
+from mercer.kernels import Kernel
+from mercer.solvers import auto
+from mercer.solvers.base import Factor, Solver
+from mercer.solvers.checks import TOLERANCE, Check, check
+from mercer.solvers.dense import Dense
+from mercer.solvers.products import Expansion
+from mercer.solvers.refinement import Refinement, Sums
+from mercer.solvers.sites import Sites, distinct_rows
+from mercer.solvers.trend_fit import TrendFit
+from mercer.solvers.vecchia import Vecchia
+
+_MOST_DENSE_DRAWS = 4000
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The mean is F β + Σⱼ k(x, xⱼ) αⱼ. Arrays have a column, or an entry, for each target."""
+
+    weights: Array
+    coefficients: Array
+    coefficient_root: Array
+    """Times its transpose, the covariance of β."""
+    squares: Array
+    log_determinant: float
+    sds: Array
+    """The typical sd of a site given the others."""
+    method: str = ""
+    """The product that made the weights exact. With none, means come from the factor."""
+    iterations: int = 0
+    error: float = 0.0
+    """Of the mean, in predictive sds."""
+    check: Check = field(default_factory=Check)
+
+
+class Posterior:
+    """The process given the data. All but the solution is rebuilt on demand, so that only that need be saved."""
+
+    solution: Solution
+
+    def __init__(self, sites: Sites, kernel: Kernel, noise: float, solver: Solver, seed: int) -> None:
+        self.sites, self.kernel, self.noise, self.solver, self._seed = sites, kernel, noise, solver, seed
+        self._expansions: dict[str, Expansion] = {}
+
+    @classmethod
+    def solve(cls, sites: Sites, kernel: Kernel, noise: float, solver: Solver | None, seed: int, sds: bool) -> Self:
+        """Condition on the sites, choosing the solver if there is none. `sds` says whether variances will matter."""
+        tick("factorising")
+        self = cls(sites, kernel, noise, solver or auto.for_prediction(sites, kernel, noise, seed), seed)
+        self.solution = self._solve(sds)
+        if self.solution.error > TOLERANCE and (solver is None or solver.refines):
+            warn(
+                f"The exact mean was out of reach, and the one given is about {self.solution.error:.2g} predictive sds "
+                "from it. To close the gap, pass solver=solvers.Vecchia(neighbors=60, rank=2000), allow more noise, "
+                "or use fewer rows."
+            )
+        return self
+
+    def restored(self, solution: Solution) -> Self:
+        self.solution = solution
+        return self
+
+    def _solve(self, with_sds: bool) -> Solution:
+        factor, fit = self._factor, self._fit
+        spread = np.sqrt(np.mean(self.sites.targets**2, axis=0))
+        # Without noise a predictive sd can be far below anything that matters, and below what products resolve.
+        sds = np.sqrt(np.exp(factor.log_determinant / len(self.sites)) * fit.squares / max(fit.freedom, 1))
+        sds = np.maximum(sds, 1e-3 * spread) + 1e-300
+        shared = fit.root, fit.squares, fit.log_determinant, sds
+        if not self.solver.refines:
+            weights = factor.solve(self.sites.columns @ fit.residuals)
+            checked = Check() if self.solver.exact else check(factor, fit, self._seed, True, with_sds, None)
+            return Solution(weights, fit.coefficients, *shared, error=checked.mean_error, check=checked)
+        self._sums = Sums(self.kernel, self.sites.X, sds, self._seed)
+        refinement = Refinement(factor, fit, self._sums)
+        best = refinement.run()
+        if not best.method or best.error > TOLERANCE:
+            checked = check(factor, fit, self._seed, True, with_sds, None)
+            if not best.method or checked.mean_error < best.error:
+                return Solution(
+                    refinement.start.weights, fit.coefficients, *shared, error=checked.mean_error, check=checked
+                )
+        checked = check(factor, fit, self._seed, False, True, refinement.direct) if with_sds else Check()
+        squares = np.maximum(np.einsum("ij,ij->j", self.sites.targets, best.weights), 0.0)
+        facts = fit.log_determinant, sds, best.method, best.iterations, best.error, checked
+        return Solution(best.weights, best.coefficients, fit.root, squares, *facts)
+
+    @cached_property
+    def _factor(self) -> Factor:
+        return self.solver.plan(self.sites, self.kernel, self.noise, self._seed)(self.kernel, self.noise)
+
+    @cached_property
+    def _fit(self) -> TrendFit:
+        return TrendFit.of(self._factor)
+
+    @cached_property
+    def _predictor(self) -> Factor:
+        return self._factor.richer(self.solution.check.richness)
+
+    @cached_property
+    def _sums(self) -> Sums:
+        return Sums(self.kernel, self.sites.X, self.solution.sds, self._seed)
+
+    # In what follows, `part` is the kernel or one part of it, and `trend` holds the trend's columns at X.
+
+    def mean(self, X: Array, part: Kernel) -> Array:
+        """Σⱼ k(x, xⱼ) αⱼ."""
+        solution = self.solution
+        if not len(X):
+            return np.empty((0, self.sites.target_count))
+        if not solution.method:
+            return self._predictor.mean(X, part, self._fit.residuals)
+        key = "" if part is self.kernel else repr(part)
+        if key not in self._expansions:
+            sums = Sums(part, self.sites.X, solution.sds, self._seed) if key else self._sums
+            self._expansions[key] = sums.expansion(solution.weights)
+        return self._expansions[key](X)
+
+    def moments(self, X: Array, part: Kernel, trend: Array) -> tuple[Array, Array]:
+        """The mean as above, and the variance, which includes that of the trend."""
+        if not len(X):
+            return self.mean(X, part), np.empty(0)
+        prediction = self._predictor.predict(X, part)
+        variance = self.solution.check.corrected(prediction.variance, part.gram(X).diagonal())
+        mean = self.mean(X, part) if self.solution.method else prediction.columns @ self._fit.residuals
+        return mean, variance + np.sum(self._loadings(prediction.columns, trend) ** 2, axis=1)
+
+    def _loadings(self, columns: Array, trend: Array) -> Array:
+        """How predictions move with the errors of β."""
+        return (trend - columns[:, self.sites.target_count :]) @ self.solution.coefficient_root
+
+    def covariance(self, X: Array, part: Kernel, trend: Array, variance: Array) -> Array:
+        """The joint covariance, scaled to have each column of `variance` on its diagonal: (points, points, columns)."""
+        size = 8 * len(X) ** 2 * (3 + 2 * variance.shape[1])
+        require_memory(size, f"The covariance of {len(X):,} points", "Ask for sds or for draws instead.")
+        if not len(X):
+            return np.empty((0, *variance.shape))
+        distinct, places = distinct_rows(X)
+        loadings = self._loadings(self._predictor.predict(X[distinct], part).columns, trend[distinct])
+        plain = self._predictor.covariance(X[distinct], part) + loadings @ loadings.T
+        scales = _ratio_root(variance[distinct], plain.diagonal())
+        covariance = (plain + plain.T)[:, :, None] / 2 * (scales[:, None] * scales)
+        covariance[np.diag_indices(len(distinct))] = variance[distinct]
+        return covariance[np.ix_(places, places)]
+
+    def deviations(
+        self, X: Array, part: Kernel, trend: Array, variance: Array, count: int, rng: np.random.Generator
+    ) -> Array:
+        """Independent draws with mean 0 and about those covariances: (count, points, columns)."""
+        require_memory(32 * variance.size * count, f"Making {count:,} draws at {len(X):,} points", "Ask for fewer.")
+        if not len(X):
+            return np.empty((count, *variance.shape))
+        distinct, places = distinct_rows(X)
+        factor, total = self._predictor, count * variance.shape[1]
+        if isinstance(self.solver, Dense) and len(distinct) > _MOST_DENSE_DRAWS:
+            factor = Vecchia().plan(self.sites, self.kernel, self.noise, self._seed)(self.kernel, self.noise)
+        prediction = factor.predict(X[distinct], part)
+        loadings = self._loadings(prediction.columns, trend[distinct])
+        draws = factor.deviations(X[distinct], part, total, rng)
+        draws += loadings @ rng.standard_normal((loadings.shape[1], total))
+        scales = _ratio_root(variance[distinct], prediction.variance + np.sum(loadings**2, axis=1))
+        return (draws.reshape(len(distinct), count, -1).transpose(1, 0, 2) * scales)[:, places]
+
+    def expansion(self) -> tuple[Array, Array]:
+        """The points and weights of the mean as a sum of kernels."""
+        solution = self.solution
+        own = None if solution.method or self.solver.exact else self._factor.expansion(self._fit.residuals)
+        return own or (self.sites.X, solution.weights)
+
+    def leave_one_out(self) -> tuple[Array, Array]:
+        """Each site's error when predicted from the others, and the function's variance there given them."""
+        sites, solution = self.sites, self.solution
+        noise, plain = sites.noise(self.noise), self._factor.precision_diagonal()
+        on_trend = self._factor.solve(sites.trend @ solution.coefficient_root) if sites.trend.size else sites.trend
+        kept = 1 - np.sum(on_trend**2, axis=1) / plain
+        total = solution.check.corrected(1 / plain - noise, self.kernel.gram(sites.X).diagonal()) + noise
+        # A site that alone decides a coefficient of the trend cannot be predicted.
+        total = np.divide(total, kept, out=np.full(len(sites), np.nan), where=kept > 1e-10)
+        return solution.weights * total[:, None], np.maximum(total - noise, 0.0)
+
+
+def _ratio_root(wanted: Array, found: Array) -> Array:
+    """√(wanted / found), kept from blowing up rounding errors where both are about 0."""
+    floor = 1e-12 * found.max() + 1e-300
+    return np.sqrt(wanted / np.maximum(found[:, None], floor))
