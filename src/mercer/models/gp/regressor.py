@@ -1,5 +1,6 @@
 """The estimator: it checks what users pass, and shapes what they get back."""
 
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -10,9 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from mercer.engine.progress import progress
 from mercer.inference.averaging import share_of_averaging
-from mercer.inputs import Array, as_points, as_row_values, as_seed, target_names
+from mercer.inputs import Array, Schema, as_points, as_row_values, as_seed, target_names
 from mercer.kernels import Kernel, Learn, Sum
 from mercer.models.base import Estimator, as_kernel, as_solver, forget_fit, remember_columns
+from mercer.models.gp import input_noise
 from mercer.models.gp.fitting import Fitting, Parameters, Problem, with_jitter
 from mercer.models.gp.summary import fixed_values, summarize
 from mercer.models.observations import Merged, Observations
@@ -59,11 +61,23 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         self.solver = solver
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, noise: Any = None) -> Self:
-        """`sample_weight` counts repeats of a row. `noise` gives each row a variance, on top of any in the model."""
-        kernel, shared = as_kernel(self.kernel), self._shared_noise(per_row=noise is not None)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, noise: Any = None, *, x_noise: Any = None) -> Self:
+        """`sample_weight` counts repeats of a row. `noise` gives each row a variance, on top of any in the model.
+
+        `x_noise` is the variance of the errors in X: a number, one per column, row or cell, or a dict by column.
+        """
+        shared = self._shared_noise(per_row=noise is not None)
         points, schema = as_points(X)
         rows = Observations.checked(points, y, sample_weight, noise)
+        sds = input_noise.as_input_sds(x_noise, len(rows), schema)
+        # A pilot learns the noise, which stands in for the effects of x_noise until those are known.
+        effects = input_noise.learn_effects(rows, sds, lambda some: copy(self)._learn(some, schema, None)._mean_at)
+        self._learn(input_noise.corrected(rows, effects), schema, shared)
+        self.target_names_, self._flat, self._input_effects = target_names(y), np.asarray(y).ndim == 1, effects
+        return self
+
+    def _learn(self, rows: Observations, schema: Schema, shared: float | Learn | None) -> Self:
+        kernel = as_kernel(self.kernel)
         merging = shared if isinstance(shared, float) else None
         problem = Problem(Merged(rows, merging), schema, self.trend, as_solver(self.solver), as_seed(self.random_state))
         with progress("Fitting"):
@@ -71,16 +85,19 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
             parameters, posterior = fitting.run()
         forget_fit(self)
         remember_columns(self, schema)
-        self.target_names_, self._flat = target_names(y), np.asarray(y).ndim == 1
         self._fixed, self._merging, self._seed = fixed_values(kernel, shared), merging, problem.seed
         return self._keep(rows, problem.merged, fitting.trend, parameters, posterior)
 
-    def update(self, X: Any, y: Any, sample_weight: Any = None, noise: Any = None) -> Self:
+    def update(self, X: Any, y: Any, sample_weight: Any = None, noise: Any = None, *, x_noise: Any = None) -> Self:
         """Add rows to the fit, and keep its kernel and noise as they are."""
         points = self._points(X)
-        if noise is None and self._rows.noise.any():
+        if noise is None and self._typical_row_noise:
             raise ValueError("The model was fitted with a noise for each row, so the new rows need one too.")
-        rows = self._rows.joined(Observations.checked(points, y, sample_weight, noise))
+        more = Observations.checked(points, y, sample_weight, noise)
+        effects = input_noise.effects_on(
+            more, input_noise.as_input_sds(x_noise, len(more), self.schema_), self._mean_at
+        )
+        rows = self._rows.joined(input_noise.corrected(more, effects))
         problem = Problem(
             Merged(rows, self._merging), self.schema_, self._trend.asked, as_solver(self.solver), self._seed
         )
@@ -91,6 +108,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
                 [old.jitter * times for times in (1, 1e2, 1e4)],
             )
         self.__dict__.pop("_alternatives", None)
+        self._input_effects = np.vstack([self._input_effects, effects])
         return self._keep(rows, problem.merged, trend, replace(old, jitter=posterior.sites.jitter), posterior)
 
     def _shared_noise(self, per_row: bool) -> float | Learn | None:
@@ -186,18 +204,24 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         noise: Any = None,
         *,
         part: int | None = None,
+        x_noise: Any = None,
     ) -> Any:
         """The posterior mean, and on request the sd or covariance of new observations.
 
         `latent` leaves the noise out, and `noise` gives the new rows' own. `part` picks one term of a sum kernel,
-        counting from 0, and predicts that process alone, without trend or noise.
+        counting from 0, and predicts that process alone, without trend or noise. `x_noise` is the variance of the
+        errors in this X, as in `fit`; without it, X is taken to be exact.
         """
         points = self._points(X)
         if return_std and return_cov:
             raise ValueError("Ask for return_std or return_cov, not both.")
+        if return_cov and x_noise is not None:
+            raise ValueError("With x_noise, predict gives means and sds but no covariance. Ask for return_std.")
         with progress("Predicting"):
+            if x_noise is not None:
+                return self._predict_at_noisy(points, x_noise, return_std, latent, noise, part)
             if not (return_std or return_cov):
-                return self._shaped(self._mean(self._posterior, points, part, False)[0])
+                return self._shaped(self._mean_at(points, part))
             mean, variance, added = self._moments(points, part, latent, noise)
             if return_std:
                 return self._shaped(mean), self._shaped(np.sqrt(variance + added))
@@ -233,12 +257,15 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
             np.outer(variances[merged.places], squared),
         )
         added = 0.0 if latent else np.outer(self.noise_ + rows.noise, squared)
-        return self._shaped(mean), self._shaped(np.sqrt(variance + added))
+        shifts = 0.0 if latent else self._input_effects[:, :1]
+        return self._shaped(mean + shifts), self._shaped(np.sqrt(variance + added))
 
     def summary(self) -> str:
         """The kernel, noise, trend and solver, and how accurate any approximation is."""
         check_is_fitted(self)
-        return summarize(self, self._posterior, int(np.sum(self._rows.weights > 0)), self._fixed, self._trend.names)
+        text = summarize(self, self._posterior, int(np.sum(self._rows.weights > 0)), self._fixed, self._trend.names)
+        added = np.average(self._input_effects[:, 1], weights=self._rows.weights)
+        return text + f"\nErrors in X     add a variance of {added:.4g} to the average row" * bool(added)
 
     def _points(self, X: Any) -> Array:
         check_is_fitted(self)
@@ -261,6 +288,16 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         mean, variance = posterior.moments(X, kernel, basis) if with_variance else (posterior.mean(X, kernel), None)
         return mean + (self._trend.at(X, posterior.solution.coefficients) if part is None else 0.0), variance
 
+    def _mean_at(self, X: Array, part: int | None = None) -> Array:
+        return self._mean(self._posterior, X, part, False)[0]
+
+    def _predict_at_noisy(self, X: Array, x_noise: Any, sd: bool, latent: bool, noise: Any, part: int | None) -> Any:
+        sds = input_noise.as_input_sds(x_noise, len(X), self.schema_)
+        if not sd:
+            return self._shaped(input_noise.averaged(lambda at: (self._mean_at(at, part), 0.0), X, sds)[0])
+        mean, variance = input_noise.averaged(lambda at: self._moments(at, part, True, None)[:2], X, sds)
+        return self._shaped(mean), self._shaped(np.sqrt(variance + self._moments(X, part, latent, noise)[2]))
+
     def _moments(self, X: Array, part: int | None, latent: bool, noise: Any) -> tuple[Array, Array, Array]:
         """The mean, the function's variance and the noise to add, each with a column per target."""
         mean, plain = self._mean(self._posterior, X, part, True)
@@ -282,7 +319,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
 
     @property
     def _typical_row_noise(self) -> float:
-        return float(self._rows.noise @ self._rows.weights / self._rows.weights.sum())
+        return float(np.average(self._rows.noise - self._input_effects[:, 1], weights=self._rows.weights))
 
 
 def _trend_at(trend: Trend, coefficients: Array, flat: bool, X: Array) -> Array:

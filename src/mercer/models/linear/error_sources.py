@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mercer.inputs import Array, Schema, as_row_values, require_finite
+from mercer.models.cells import input_variances, per_cell, require_within
 from mercer.models.linear.base import require_rows
 
 
@@ -42,12 +43,10 @@ def with_known_errors(
         require_finite(in_x.reshape(width**2, -1).T, "x_noise")
         checked = False
     else:
-        variances = _per_cell(x_noise, rows, schema, "x_noise", 0.0)
-        _require_within(variances, 0, np.inf, "x_noise is a variance, and cannot be negative", schema)
-        in_x, checked = np.eye(width)[:, :, None] * variances, True
+        in_x, checked = np.eye(width)[:, :, None] * input_variances(x_noise, rows, schema), True
     in_y = as_row_values(0.0 if y_noise is None else y_noise, rows if np.ndim(y_noise) else 1, "y_noise")
-    shared = _per_cell(0.0 if correlation is None else correlation, rows, schema, "correlation", 0.0)
-    _require_within(shared, -1, 1, "correlation must lie between -1 and 1", schema)
+    shared = per_cell(0.0 if correlation is None else correlation, rows, schema, "correlation")
+    require_within(shared, -1, 1, "correlation must lie between -1 and 1", schema)
     covariances = np.zeros((width + 1, width + 1, max(in_x.shape[-1], len(in_y), shared.shape[-1])))
     covariances[:-1, :-1], covariances[-1, -1] = in_x, in_y
     if correlation is not None:
@@ -61,16 +60,16 @@ def with_known_errors(
 
 def with_noise_ratio(values: Array, counts: Array, schema: Schema, noise_ratio: Any) -> Readings:
     """Covariances in units of the variance of y's error."""
-    ratios = _per_cell(noise_ratio, None, schema, "noise_ratio", np.inf, finite=False)
-    _require_within(ratios, np.finfo(float).tiny, np.inf, "noise_ratio must be positive", schema)
+    ratios = per_cell(noise_ratio, None, schema, "noise_ratio", np.inf)
+    require_within(ratios, np.finfo(float).tiny, np.inf, "noise_ratio must be positive", schema)
     covariances = np.diag(np.append(1 / ratios, 1.0))[:, :, None]
     return Readings(values, counts, covariances, "Deming regression, for a known ratio of error variances")
 
 
 def with_reliability(values: Array, counts: Array, schema: Schema, reliability: Any) -> Readings:
     """V = (1 − reliability) var(x)."""
-    ratios = _per_cell(reliability, None, schema, "reliability", 1.0)
-    _require_within(ratios, np.finfo(float).tiny, 1, "reliability must be above 0 and at most 1", schema)
+    ratios = per_cell(reliability, None, schema, "reliability", 1.0)
+    require_within(ratios, np.finfo(float).tiny, 1, "reliability must be above 0 and at most 1", schema)
     squares = (values - np.average(values, axis=0, weights=counts)).T ** 2
     shares = np.diag(np.append(1 - ratios, 0.0))[:, :, None] * squares
     covariances = np.average(shares, axis=2, weights=counts, keepdims=True)
@@ -107,38 +106,6 @@ def from_replicates(values: Array, counts: Array, groups: Any) -> Readings:
         within_dof,
         1 / np.mean(1 / sizes),
     )
-
-
-def _per_cell(given: Any, rows: int | None, schema: Schema, name: str, default: float, finite: bool = True) -> Array:
-    """A (columns, rows or 1) array from a number, one per column, row or cell, or a dict by column."""
-    if isinstance(given, dict):
-        columns: list[Any] = [np.full(1, default)] * schema.width
-        for position, values in zip(schema.positions(list(given)), given.values(), strict=True):
-            columns[position] = _per_cell(values, rows, Schema(None, (False,)), name, default, finite)[0]
-        return np.array(np.broadcast_arrays(*columns))
-    if schema.names and set(getattr(given, "columns", ())) == set(schema.names):
-        given = given[list(schema.names)]
-    elif schema.names and isinstance(given, pd.Series) and set(given.index) == set(schema.names):
-        given = given.loc[list(schema.names)]
-    values = np.asarray(given, float)
-    if values.shape in ((), (schema.width,)):
-        values = values.reshape(1, -1)
-    elif values.shape in ((rows,), (rows, schema.width)):
-        values = values.reshape(len(values), -1)
-    else:
-        by_row = f", one per row ({rows}) or one per cell" if rows else ""
-        raise ValueError(
-            f"{name} must be a number, one per column ({schema.width}){by_row}, but its shape is {values.shape}."
-        )
-    require_finite(values if finite else np.nan_to_num(values, nan=np.nan), name)
-    return np.broadcast_to(values, (len(values), schema.width)).T
-
-
-def _require_within(values: Array, low: float, high: float, rule: str, schema: Schema) -> None:
-    if (outside := (values < low) | (values > high)).any():
-        column, row = np.argwhere(outside)[0]
-        where = f" at row {row}" if values.shape[1] > 1 else ""
-        raise ValueError(f"{rule}, but it is {values[column, row]:g} for {schema.label(column)}{where}.")
 
 
 def _require_covariances(stack: Array) -> None:
