@@ -7,11 +7,12 @@ from numpy.testing import assert_allclose
 from scipy.special import gammainc
 from threadpoolctl import threadpool_limits
 
+from mercer import GPRegressor
 from mercer.engine.kalman import poisson_terms
 from mercer.inputs import as_points
 from mercer.kernels import RBF, Constant, Learn, Linear, Matern, Periodic, Polynomial
 from mercer.kernels.parameters import Clues
-from mercer.solvers import Dense, StateSpace, smoother
+from mercer.solvers import Dense, StateSpace, smoother, state_space
 from mercer.solvers.sites import Sites
 
 
@@ -141,7 +142,7 @@ def test_poisson_tails_keep_their_relative_accuracy():
     x = np.append(np.geomspace(1e-30, 1e3, 500), np.linspace(0.5, 3, 101))
     for count in range(2, 7):
         terms = np.empty((count + 1, len(x)))
-        poisson_terms(x, 1.0, terms)
+        poisson_terms(x, 1.0, terms, True)
         assert_allclose(terms[-1], gammainc(count, x), rtol=2e-12)
 
 
@@ -261,3 +262,23 @@ def test_other_kernels_are_refused_with_the_reason(kernel, reason):
 @pytest.mark.parametrize("name", KERNELS)
 def test_suits(name):
     assert StateSpace.suits(bound(KERNELS[name], np.eye(2)))
+
+
+@pytest.mark.parametrize("lengthscale", [3.0, 1e4])
+def test_information_from_runs_of_a_long_series_is_near_the_whole(lengthscale, monkeypatch):
+    rng = np.random.default_rng(8)
+    sites = series(np.sort(rng.uniform(0, 20_000, 20_000)), rng.normal(size=20_000))
+    kernel = bound(Matern(lengthscale=Learn(lengthscale)), sites.X).guess(Clues(sites.X, sites.targets[:, 0]), 1.0)[0]
+    factor = factor_of(StateSpace(), sites, kernel, 1.0)
+    whole = factor.information(np.eye(1))
+    monkeypatch.setattr(state_space, "_INFORMATION_SITES", 4096)
+    assert_allclose(factor.information(np.eye(1)).diagonal(), whole.diagonal(), rtol=0.15)
+
+
+def test_a_regressor_learns_what_it_does_with_the_dense_solver():
+    rng = np.random.default_rng(9)
+    X = 1.7e9 + rng.uniform(0, 400, (250, 1)).round()
+    y = np.sin(X[:, 0] / 10) + 0.1 * rng.normal(size=250)
+    ours, dense = (GPRegressor(Matern(), solver=solver).fit(X, y) for solver in (StateSpace(), Dense()))
+    assert_allclose(ours.log_marginal_likelihood_, dense.log_marginal_likelihood_, atol=0.01)
+    assert_allclose(ours.predict(X + 0.3, return_std=True), dense.predict(X + 0.3, return_std=True), atol=2e-3)

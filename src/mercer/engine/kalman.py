@@ -7,14 +7,14 @@ pass. `shape` is any tuple as long as the state: its length is part of its type,
 import numpy as np
 
 from mercer.engine.compiler import compiled
-from mercer.engine.simd import LANES, exp, load_clipped, maximum, minimum, store, zeros
+from mercer.engine.simd import LANES, exp, lanes_below, load_clipped, maximum, minimum, store, zeros
 from mercer.inputs import Array
 
 
 @compiled
-def poisson_terms(gaps: Array, rate: float, out: Array) -> None:
-    """Row k gets e⁻ˣ xᵏ/k! at x = rate · gaps, and the last row all later terms, accurately however small."""
-    count = len(out) - 1
+def poisson_terms(gaps: Array, rate: float, out: Array, with_tail: bool) -> None:
+    """Row k gets e⁻ˣ xᵏ/k! at x = rate · gaps. A tail in the last row is all later terms, accurate however small."""
+    count = len(out) - with_tail
     for at in range(0, len(gaps), LANES):
         x = minimum(load_clipped(gaps, (at,)) * rate, 400.0)
         term, head, tail = exp(-x), zeros(gaps), zeros(gaps)
@@ -22,11 +22,14 @@ def poisson_terms(gaps: Array, rate: float, out: Array) -> None:
             store(out, (k, at), term)
             head += term
             term *= x * (1.0 / (k + 1))
-        for k in range(count, count + 22):
-            tail += term
-            term *= x * (1.0 / (k + 1))
-        # The series is complete up to x = 2 and too low after it; the subtraction cancels only below x = 1.
-        store(out, (count, at), maximum(tail, minimum(1.0 - head, x - 1.0)))
+        if with_tail:
+            for k in range(count, count + 22):
+                tail += term
+                term *= x * (1.0 / (k + 1))
+                if not lanes_below(1e-17 * tail - term, 0.0):
+                    break
+            # The series is complete up to x = 2 and too low after it; the subtraction cancels only below x = 1.
+            store(out, (count, at), maximum(tail, minimum(1.0 - head, x - 1.0)))
 
 
 @compiled

@@ -67,7 +67,7 @@ class Dynamics:
         terms = Steps(*(np.empty((len(table), len(gaps))) for table in self._tables))
         for kind, rows in enumerate(terms):
             for process, tables in zip(self.processes, self._values, strict=True):
-                poisson_terms(gaps, (1 + kind) * process.rate, rows[: len(tables[kind])])
+                poisson_terms(gaps, (1 + kind) * process.rate, rows[: len(tables[kind])], kind == 1)
                 rows = rows[len(tables[kind]) :]
         return terms
 
@@ -107,12 +107,12 @@ def _unit_tables(order: int) -> tuple[Steps, Steps]:
     """
     nilpotent = np.eye(order, k=1) + np.eye(order)
     nilpotent[-1] -= [comb(order, k) for k in range(order)]
-    moves = np.array([np.linalg.matrix_power(nilpotent, k) for k in range(order + 2)])
+    moves = np.array([np.linalg.matrix_power(nilpotent, k) for k in range(order + 1)])
     tails = np.zeros((2 * order + 1, order, order))
     for j, k in np.ndindex(order, order):
         ways = comb(j + k, k) / 2 ** (j + k)
         tails[j + k + 1] += ways * np.outer(moves[j, :, -1], moves[k, :, -1])
     tails /= tails[:, 0, 0].sum()
     counts = np.arange(2 * order + 1)[:, None, None]
-    slopes = Steps(counts[: order + 2] * np.diff(moves, axis=0, prepend=0), counts * tails)
+    slopes = Steps(counts[: order + 1] * np.diff(moves, axis=0, prepend=0), counts * tails)
     return Steps(moves, np.cumsum(tails, axis=0)), slopes

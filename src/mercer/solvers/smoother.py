@@ -7,7 +7,7 @@ filtered again when it is needed: that is as fast as fetching it from memory, an
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,10 @@ from mercer.inputs import Array
 from mercer.solvers.base import Prediction
 from mercer.solvers.dynamics import Dynamics, Process, Steps, simulate
 
-_STRETCH = 8192
+Result = TypeVar("Result")
+
+_STRETCH = 16384
+_STRETCHES_AT_ONCE = 4
 _NUMBERS_HELD = 2**20
 
 
@@ -38,12 +41,18 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Filtered:
-    """A stretch after the forward pass. Steps and states have one more row than it has readings."""
+class Stretch:
+    """Some consecutive readings. There is one more step than readings, and later one more state."""
 
     rows: slice
+    values: Array
     terms: Steps
     moves: Array
+    shocks: Array
+
+
+@dataclass(frozen=True)
+class Filtered(Stretch):
     past: State
     """Row i has the state's covariance and means at the reading before i, given the readings up to there."""
     gains: Array
@@ -74,33 +83,45 @@ class Smoother:
         self._pasts = [self._blank]
         self._latest: Smoothed | None = None
 
-    def forward(self) -> Iterator[Filtered]:
-        """Each stretch in turn."""
+    def forward(self, use: Callable[[Filtered], Result]) -> Iterator[Result]:
+        """`use` on each stretch. Only the recursion itself keeps to one thread."""
         with own_threads():
-            for at, rows in enumerate(self._spans):
-                stretch = self._filter(rows, self._pasts[at])
-                if len(self._pasts) == at + 1:
-                    self._pasts.append(stretch.past.at(-1))
-                yield stretch
+            pasts = [self._blank]
+            for batch in spans(len(self._spans), _STRETCHES_AT_ONCE):
+                filtered = []
+                for stretch in thread_map(self._prepare, self._spans[batch]):
+                    filtered.append(self._filter(stretch, pasts[-1]))
+                    pasts.append(filtered[-1].past.at(-1))
+                yield from thread_map(use, filtered)
+            self._pasts = pasts
 
-    def backward(self, mixing: Array | None = None) -> Iterator[Smoothed]:
-        """Each stretch, last first, for the columns times `mixing`."""
+    def backward(self, use: Callable[[Smoothed], Result], mixing: Array | None = None) -> Iterator[Result]:
+        """`use` on each stretch, last first, for the columns times `mixing`."""
         if len(self._pasts) < len(self._spans):
             self.summary()
-        future = _mixed(self._blank, mixing)
+        future, order = _mixed(self._blank, mixing), range(len(self._spans))[::-1]
         with own_threads():
-            for at in reversed(range(len(self._spans))):
-                stretch = self._smooth(self._filter(self._spans[at], self._pasts[at], mixing), future)
-                future = stretch.future.at(0)
-                yield stretch
+            for batch in spans(len(order), _STRETCHES_AT_ONCE):
+                smoothed = []
+                for stretch in thread_map(lambda at: self._refilter(at, mixing), order[batch]):
+                    smoothed.append(self._smooth(stretch, future))
+                    future = smoothed[-1].future.at(0)
+                yield from thread_map(use, smoothed)
 
-    def _filter(self, rows: slice, start: State, mixing: Array | None = None) -> Filtered:
-        values = np.ascontiguousarray(self.columns(rows) if mixing is None else self.columns(rows) @ mixing, float)
-        terms, count = self.dynamics.terms(np.diff(self.times[rows.start : rows.stop + 2])), len(values)
-        steps, past = self.dynamics.steps(terms), _mixed(start, mixing).opening(count + 1, 0)
-        results = np.empty((count, self.dynamics.size)), np.empty(count), np.empty(values.shape)
-        filter_states(self._shape, *steps, self.noise[rows], np.require(values, requirements="W"), *past, *results)
-        return Filtered(rows, terms, steps.moves, past, *results)
+    def _prepare(self, rows: slice, mixing: Array | None = None) -> Stretch:
+        values = self.columns(rows) if mixing is None else self.columns(rows) @ mixing
+        terms = self.dynamics.terms(np.diff(self.times[rows.start : rows.stop + 2]))
+        return Stretch(rows, np.require(values, float, "CW"), terms, *self.dynamics.steps(terms))
+
+    def _filter(self, stretch: Stretch, start: State) -> Filtered:
+        count, past = len(stretch.values), start.opening(len(stretch.moves), 0)
+        gains, variances = np.empty((count, self.dynamics.size)), np.empty(count)
+        innovations, given = np.empty(stretch.values.shape), (self.noise[stretch.rows], stretch.values)
+        filter_states(self._shape, stretch.moves, stretch.shocks, *given, *past, gains, variances, innovations)
+        return Filtered(**vars(stretch), past=past, gains=gains, variances=variances, innovations=innovations)
+
+    def _refilter(self, at: int, mixing: Array | None = None) -> Filtered:
+        return self._filter(self._prepare(self._spans[at], mixing), _mixed(self._pasts[at], mixing))
 
     def _smooth(self, stretch: Filtered, end: State) -> Smoothed:
         future = end.opening(len(stretch.moves), -1)
@@ -111,12 +132,16 @@ class Smoother:
 
     def summary(self) -> tuple[float, Array]:
         """log det R, and columnsᵀ R⁻¹ columns."""
-        log_determinant, gram = 0.0, np.zeros((len(self._blank.vectors),) * 2)
-        for stretch in self.forward():
+
+        def share(stretch: Filtered) -> tuple[float, Array]:
             if not stretch.variances.min() > 0:
                 raise np.linalg.LinAlgError("A conditional variance is not positive.")
-            log_determinant += float(np.log(stretch.variances).sum())
-            gram += np.divide(stretch.innovations.T, stretch.variances, order="C") @ stretch.innovations
+            weighted = np.divide(stretch.innovations.T, stretch.variances, order="C")
+            return float(np.log(stretch.variances).sum()), weighted @ stretch.innovations
+
+        log_determinant, gram = 0.0, np.zeros((len(self._blank.vectors),) * 2)
+        for logs, products in self.forward(share):
+            log_determinant, gram = log_determinant + logs, gram + products
         return log_determinant, (gram + gram.T) / 2
 
     def pullback(self, stretch: Smoothed, count: float) -> Array:
@@ -128,13 +153,13 @@ class Smoother:
 
     @cached_property
     def _futures(self) -> list[State]:
-        return [stretch.future.at(-1) for stretch in self.backward()][::-1]
+        return list(self.backward(lambda stretch: stretch.future.at(-1)))[::-1]
 
-    def _stretch(self, at: int) -> Smoothed:
+    def _smoothed(self, at: int) -> Smoothed:
         stretch = self._latest
         if stretch is None or stretch.rows != self._spans[at]:
             future = self._futures[at]
-            stretch = self._latest = self._smooth(self._filter(self._spans[at], self._pasts[at]), future)
+            stretch = self._latest = self._smooth(self._refilter(at), future)
         return stretch
 
     def predict(self, times: Array, part: Sequence[Process]) -> Prediction:
@@ -145,7 +170,7 @@ class Smoother:
         columns, variance = np.empty((len(times), len(self._blank.vectors))), np.empty(len(times))
 
         def within(at: int) -> None:
-            stretch = self._stretch(at)
+            stretch = self._smoothed(at)
             for start in range(edges[at], edges[at + 1], self._length):
                 some = slice(start, min(start + self._length, edges[at + 1]))
                 rows = order[some]
@@ -183,7 +208,7 @@ class Smoother:
         for at, rows in enumerate(joint._spans):
             if rows.stop <= places[0] or rows.start > places[-1]:
                 continue
-            stretch, start = joint._stretch(at), 0
+            stretch, start = joint._smoothed(at), 0
             closed = stretch.moves[:-1] - stretch.gains[:, :, None] * stretch.moves[:-1, :1]
             for place in places[(places >= rows.start) & (places < rows.stop)] - rows.start:
                 carried = _product(closed[start : place + 1]) @ carried

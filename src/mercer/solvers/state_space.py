@@ -3,14 +3,14 @@
 With M = I + Φᵀ R⁻¹ Φ, Woodbury's identity gives C⁻¹ = R⁻¹ − R⁻¹ Φ M⁻¹ Φᵀ R⁻¹.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import ClassVar
 
 import numpy as np
 
-from mercer.engine.memory import require_memory
-from mercer.engine.threads import spans, thread_map
+from mercer.engine.threads import spans
 from mercer.inputs import Array
 from mercer.kernels import Kernel
 from mercer.linalg.cholesky import Cholesky
@@ -18,10 +18,11 @@ from mercer.solvers.base import Factor, Plan, Prediction, Solver
 from mercer.solvers.dynamics import Dynamics
 from mercer.solvers.markov_form import Coordinate, MarkovForm, NotMarkov, coordinates
 from mercer.solvers.sites import Sites
-from mercer.solvers.smoother import Smoother
+from mercer.solvers.smoother import Smoothed, Smoother
 
 _MOST_FEATURES = 200
-_SITES_PER_ROW = 16  # that cost what one row of a Vecchia approximation does
+_SITES_PER_ROW = 8  # of a budget; they cost well under what a row of a Vecchia approximation does
+_INFORMATION_RUNS, _INFORMATION_SITES = 16, 2**16
 _STEP = 1e-3  # in a logarithm, for the information
 _POINTS_AT_ONCE = 2**24  # counting each once per column
 
@@ -48,11 +49,11 @@ class StateSpace(Solver):
         times = sites.X[:, _form(kernel).column]
         order: Array | slice = slice(None) if (times[1:] >= times[:-1]).all() else np.argsort(times, kind="stable")
         if budget is not None and len(sites) > 2 * _SITES_PER_ROW * budget:
-            rows = _stretches(len(sites), _SITES_PER_ROW * budget)
+            count = _SITES_PER_ROW * budget
+            rows = _runs(len(sites), count, int(np.sqrt(count) / 4) + 1).ravel()
             rows = rows if isinstance(order, slice) else order[rows]
             sites, times, order = sites.subset(rows), times[rows], slice(None)
-        padded = np.concatenate([[-np.inf], times[order], [np.inf]])
-        return partial(StateSpaceFactor, Series(sites, order, sites.subset(order), padded))
+        return partial(StateSpaceFactor, Series(sites, order, sites.subset(order), _padded(times[order])))
 
     def describe(self) -> str:
         return "state space (Kalman smoother)"
@@ -71,11 +72,14 @@ def _form(kernel: Kernel) -> MarkovForm:
     return form
 
 
-def _stretches(total: int, count: int) -> Array:
+def _padded(times: Array) -> Array:
+    return np.concatenate([[-np.inf], times, [np.inf]])
+
+
+def _runs(total: int, count: int, runs: int) -> Array:
     """About `count` rows in runs, which show the short scales, spread evenly, which shows the long ones."""
-    runs = max(int(np.sqrt(count) / 4), 1)
     length = count // runs
-    return (np.linspace(0, total - length, runs).astype(np.intp)[:, None] + np.arange(length)).ravel()
+    return np.linspace(0, total - length, runs).astype(np.intp)[:, None] + np.arange(length)
 
 
 @dataclass(frozen=True)
@@ -93,8 +97,11 @@ class Series:
         columns = self.ordered.columns[rows]
         return np.hstack([columns, form.features(self.ordered.X[rows])]) if form.maps else columns
 
-    def restored(self, values: Array) -> Array:
-        """Values in order of time, put back in the sites' order."""
+    def restored(self, pieces: Iterable[Array]) -> Array:
+        """The pieces of a backward pass, joined in the sites' order."""
+        values = np.concatenate(list(pieces)[::-1])
+        if isinstance(self.order, slice):
+            return values
         restored = np.empty(values.shape)
         restored[self.order] = values
         return restored
@@ -132,16 +139,14 @@ class StateSpaceFactor(Factor):
         ordered, count = vectors[self.series.order], vectors.shape[1]
         smoother = self._smoother.of(lambda rows: np.hstack([ordered[rows], self._features(rows)]))
         coefficients = self._root @ (self._root.T @ smoother.summary()[1][count:, :count])
-        solved = np.empty(vectors.shape)
-        for stretch in smoother.backward(np.vstack([np.eye(count), -coefficients])):
-            solved[stretch.rows] = stretch.solved
-        return self.series.restored(solved)
+        mixing = np.vstack([np.eye(count), -coefficients])
+        return self.series.restored(smoother.backward(lambda stretch: stretch.solved, mixing))
 
     def precision_diagonal(self) -> Array:
-        diagonal = np.empty(len(self.sites))
-        for stretch in self._smoother.backward(self._spread):
-            diagonal[stretch.rows] = stretch.precisions - np.einsum("ij,ij->i", stretch.solved, stretch.solved)
-        return self.series.restored(diagonal)
+        def diagonal(stretch: Smoothed) -> Array:
+            return stretch.precisions - np.einsum("ij,ij->i", stretch.solved, stretch.solved)
+
+        return self.series.restored(self._smoother.backward(diagonal, self._spread))
 
     @cached_property
     def _coordinates(self) -> list[Coordinate]:
@@ -150,46 +155,54 @@ class StateSpaceFactor(Factor):
 
     def gradient(self, mixing: Array) -> Array:
         """For fixed coefficients β, this is a problem in R alone, with the columns [V − Φβ, √t Φ M^(−1/2)]."""
-        targets, gradient = self.sites.target_count, np.zeros(len(self._coordinates) + 1)
+        targets, moving = self.sites.target_count, self._coordinates
         extended = np.hstack([self._less_features(mixing), np.sqrt(targets) * self._spread])
-        by_logs = np.zeros(len(self._form.logs))
-        for stretch in self._smoother.backward(extended):
+
+        def share(stretch: Smoothed) -> Array:
             sites, solved = self.series.ordered.subset(stretch.rows), stretch.solved
-            by_logs += self._smoother.pullback(stretch, targets)
-            slope = sites.noise_slope(self.noise)
-            gradient[-1] += targets * slope @ stretch.precisions - np.sum(slope @ solved**2)
-            for at, coordinate in enumerate(self._coordinates):
+            by_logs, slope = self._smoother.pullback(stretch, targets), sites.noise_slope(self.noise)
+            gradient = [coordinate.slopes @ by_logs for coordinate in moving]
+            for at, coordinate in enumerate(moving):
                 if coordinate.feature_slopes:
-                    moments = coordinate.feature_slopes(sites.X).T @ solved
-                    gradient[at] += 2 * np.vdot(moments, extended[len(mixing) :])
-        gradient[:-1] += [coordinate.slopes @ by_logs for coordinate in self._coordinates]
-        return gradient
+                    gradient[at] += 2 * np.vdot(coordinate.feature_slopes(sites.X).T @ solved, extended[len(mixing) :])
+            return np.append(gradient, targets * (slope @ stretch.precisions) - np.sum(slope @ solved**2))
+
+        return np.sum(list(self._smoother.backward(share, extended)), axis=0)
 
     def information(self, mixing: Array) -> Array:
         """That of the innovations, from how their values and variances move, plus that of the features."""
-        ordered, count = self.series.ordered, len(self._coordinates)
-        require_memory(40 * (count + 2) * len(ordered), f"Learning {count + 1} parameters", "Fix some of them.")
-        weights, residual = self._less_features(mixing[:, :1]), np.empty((len(ordered), 1))
-        for rows in spans(len(ordered), 2**14):
-            residual[rows] = self._smoother.columns(rows) @ weights
+        sites, weights = self._typical_sites(), self._less_features(mixing[:, :1])
+        times, noise = _padded(sites.X[:, self._form.column]), sites.noise(self.noise)
+
+        def residual(rows: slice) -> Array:
+            return np.hstack([sites.columns[rows], self._form.features(sites.X[rows])]) @ weights
+
+        residuals = np.concatenate([residual(rows) for rows in spans(len(sites), 2**14)])
+
+        def innovations(form: MarkovForm, noise: Array) -> Iterator[tuple[Array, Array]]:
+            smoother = Smoother(Dynamics(form.processes), times, noise, residuals.__getitem__)
+            return smoother.forward(lambda stretch: (stretch.innovations[:, 0], stretch.variances))
+
         moving = [at for at, coordinate in enumerate(self._coordinates) if coordinate.slopes.any()]
-        models = [(self._coordinates[at].moved(_STEP), self._smoother.noise) for at in moving]
-        models += [(self._form, ordered.noise(self.noise * np.exp(_STEP))), (self._form, self._smoother.noise)]
-        innovations, variances = np.empty((2, len(models), len(ordered)))
-
-        def run(at: int) -> None:
-            form, noise = models[at]
-            for stretch in Smoother(Dynamics(form.processes), self.series.times, noise, residual.__getitem__).forward():
-                innovations[at, stretch.rows] = stretch.innovations[:, 0]
-                variances[at, stretch.rows] = stretch.variances
-
-        thread_map(run, range(len(models)))
-        information = self._feature_information()
-        for rows in spans(len(ordered), 2**14):
-            shifts = (innovations[:-1, rows] - innovations[-1, rows]) / np.sqrt(variances[-1, rows])
-            growths = np.log(variances[:-1, rows] / variances[-1, rows])
-            information[np.ix_(*[[*moving, count]] * 2)] += (shifts @ shifts.T + growths @ growths.T / 2) / _STEP**2
+        passes = [innovations(self._coordinates[at].moved(_STEP), noise) for at in moving]
+        passes += [innovations(self._form, sites.noise(self.noise * np.exp(_STEP))), innovations(self._form, noise)]
+        information, places = self._feature_information(), np.ix_(*[[*moving, len(self._coordinates)]] * 2)
+        for *moved, (values, variances) in zip(*passes, strict=True):
+            shifts = np.array([other - values for other, _ in moved]) / np.sqrt(variances)
+            growths = np.log(np.array([other for _, other in moved]) / variances)
+            total = shifts @ shifts.T + growths @ growths.T / 2
+            information[places] += total * len(self.sites) / (len(sites) * _STEP**2)
         return information
+
+    def _typical_sites(self) -> Sites:
+        """Runs of sites that stand for the rest, if each far outlasts the longest length scale; or else all sites."""
+        ordered = self.series.ordered
+        if len(ordered) < 2 * _INFORMATION_SITES:
+            return ordered
+        runs = _runs(len(ordered), _INFORMATION_SITES, _INFORMATION_RUNS)
+        duration = np.median(np.diff(self.series.times[1 + runs[:, [0, -1]]]))
+        brief = all(process.rate * duration > 4 for process in self._form.processes)
+        return ordered.subset(runs.ravel()) if brief else ordered
 
     def _feature_information(self) -> Array:
         """½ trace(C⁻¹ ∂C C⁻¹ ∂C), where ∂C = ∂Φ Φᵀ + Φ ∂Φᵀ."""
