@@ -14,10 +14,20 @@ if TYPE_CHECKING:
     from mercer.models.gp import GPRegressor as GPRegressor
     from mercer.models.linear.measurement_error import MeasurementErrorModel as MeasurementErrorModel
     from mercer.models.linear.model import LinearModel as LinearModel
+    from mercer.models.ridge import KernelRidge as KernelRidge
 
 # Names load on first use, so that `mercer --help` does not wait for SciPy.
 _HOMES = {
     "GPRegressor": "models.gp",
+    "KernelRidge": "models.ridge",
+    "Box": "domains",
+    "Grid": "domains",
+    "Interval": "domains",
+    "KernelPCA": "models.pca",
+    "Lp": "spaces",
+    "RKHS": "spaces",
+    "hsic_test": "stats.hsic",
+    "mmd_test": "stats.mmd",
     "Learn": "kernels",
     "LinearModel": "models.linear.model",
     "MeasurementErrorModel": "models.linear.measurement_error",
@@ -25,7 +35,7 @@ _HOMES = {
     "load": "io.model_file",
     "save": "io.model_file",
 }
-_PACKAGES = ("kernels", "likelihoods", "solvers")
+_PACKAGES = ("domains", "kernels", "likelihoods", "solvers", "spaces")
 
 __all__ = [*_HOMES, *_PACKAGES]
 
