@@ -22,10 +22,21 @@ _PUBLIC = ("kernels", "solvers", "likelihoods")
 # The names are part of the format; a class may move, but not be renamed without a migration.
 _RECORDS = {
     "Check": "solvers.checks",
+    "ColumnBasis": "linalg.least_squares",
+    "Correlation": "models.linear.correlated",
+    "Design": "models.linear.design",
+    "Estimates": "models.linear.estimates",
+    "Fit": "models.linear.fits",
+    "Formula": "models.linear.formula",
+    "JointTest": "models.linear.estimates",
+    "LeastSquares": "linalg.least_squares",
     "Observations": "models.observations",
     "Parameters": "models.gp.fitting",
+    "PathFit": "solvers.ridge_path",
+    "Primal": "solvers.ridge_path",
     "Schema": "inputs",
     "Solution": "solvers.posterior",
+    "SolvedFit": "solvers.ridge_solves",
     "Trend": "models.trend",
 }
 
