@@ -42,6 +42,13 @@ class Coordinates:
     def noise_place(self) -> slice | None:
         return self.parameters[self._uses[-1]][1] if isinstance(self._noise, Free) else None
 
+    @cached_property
+    def linear(self) -> Array:
+        """Marks the log of the noise, to which the covariance answers as to the noise itself."""
+        marks = np.zeros(self.size, bool)
+        marks[self.noise_place or slice(0)] = True
+        return marks
+
     def clip(self, theta: Array) -> Array:
         return np.clip(theta, *self.bounds)
 

@@ -1,12 +1,14 @@
 """The restricted marginal likelihood of Gaussian data, as an objective."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from mercer.inference.coordinates import Coordinates
 from mercer.inputs import Array
+from mercer.kernels import Kernel
 from mercer.solvers.base import Factor, Plan
 from mercer.solvers.trend_fit import TrendFit
 
@@ -45,6 +47,7 @@ class Evidence:
     plan: Plan
     scatter: Scatter
     site_count: int
+    scalable: bool
     cautious: bool
     """Whether to add `Coordinates.caution`."""
 
@@ -58,38 +61,40 @@ class Evidence:
 
 
 class Evaluation:
+    """Where the overall size of the covariance is learned, this moves to its best value, which costs nothing."""
+
     def __init__(self, evidence: Evidence, theta: Array, factor: Factor) -> None:
-        self.evidence, self.theta, self.kernel, self.noise = evidence, theta, factor.kernel, factor.noise
-        self.size, self._targets, self._fit = factor.size, factor.sites.target_count, TrendFit.of(factor)
+        self.evidence, self.size, self._targets = evidence, factor.size, factor.sites.target_count
         self._factor: Factor | None = factor
-        self._scatter = evidence.scatter.scaled(factor.size / evidence.site_count)
-        self.misfit = self._misfit(1.0)
-        self.value = self.misfit + self._penalty(theta)
+        self._fit, self._scatter = TrendFit.of(factor), evidence.scatter.scaled(factor.size / evidence.site_count)
+        self.theta, self._scale, self.noise = theta, 1.0, factor.noise
+        self.value = self._value(theta, 1.0)
+        if evidence.scalable:
+            scale = max(self._scatter.best_scales(self.noise, self._fit.squares, self._fit.freedom).mean(), 1e-12)
+            moved = theta + np.log(scale) * evidence.coordinates.amplitude
+            # The jitter does not scale with the rest, so it must be idle before and after.
+            least = min(scale, 1.0) * self.noise * factor.sites.share.min()
+            allowed = least >= factor.sites.jitter and (evidence.coordinates.clip(moved) == moved).all()
+            if allowed and (value := self._value(moved, scale)) < self.value:
+                self.theta, self._scale, self.noise, self.value = moved, scale, scale * self.noise, value
 
-    def _misfit(self, scale: float) -> float:
-        fit = self._fit
+    @cached_property
+    def kernel(self) -> Kernel:
+        return self.evidence.coordinates.at(self.theta)[0]
+
+    def _value(self, theta: Array, scale: float) -> float:
+        fit, coordinates = self._fit, self.evidence.coordinates
         between = self._targets * (fit.log_determinant + fit.freedom * np.log(scale)) + fit.squares.sum() / scale
-        return float(between / 2 + self._scatter.terms(scale * self.noise)[0])
-
-    def _penalty(self, theta: Array) -> float:
-        coordinates = self.evidence.coordinates
-        return coordinates.prior(theta) + (coordinates.caution(theta)[0] if self.evidence.cautious else 0.0)
-
-    def rescaled(self) -> tuple[float, Array]:
-        """The value and θ at the best multiple of this covariance, for coordinates that scale everything."""
-        coordinates = self.evidence.coordinates
-        scale = max(self._scatter.best_scales(self.noise, self._fit.squares, self._fit.freedom).mean(), 1e-12)
-        theta = self.theta + np.log(scale) * coordinates.amplitude
-        if (coordinates.clip(theta) != theta).any():
-            return self.value, self.theta
-        return min((self.value, self.theta), (self._misfit(scale) + self._penalty(theta), theta), key=lambda x: x[0])
+        penalty = coordinates.prior(theta) + (coordinates.caution(theta)[0] if self.evidence.cautious else 0.0)
+        return float(between / 2 + self._scatter.terms(scale * self.noise)[0] + penalty)
 
     def derivatives(self) -> tuple[Array, Array]:
         """The gradient and the information. This lets go of the factor, so that only one is alive at a time."""
         coordinates, factor, self._factor = self.evidence.coordinates, self._factor, None
         assert factor is not None
-        gradient = factor.gradient(self._fit.mixing) / 2
-        information = self._targets * factor.information(self._fit.mixing)
+        mixing = self._fit.mixing.copy()
+        mixing[:, : self._targets] /= np.sqrt(self._scale)
+        gradient, information = factor.gradient(mixing) / 2, self._targets * factor.information(mixing)
         _, slope, curvature = self._scatter.terms(self.noise)
         gradient[-1] += slope
         information[-1, -1] += curvature

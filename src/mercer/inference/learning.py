@@ -1,11 +1,14 @@
 """Learn a kernel's parameters and the noise: scan for a start, descend on a cheap likelihood, polish on a good one."""
 
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from mercer.engine.progress import tick
+from mercer.engine.threads import own_threads
 from mercer.inference.coordinates import Coordinates
 from mercer.inference.evidence import Evaluation, Evidence, Scatter
 from mercer.inference.optimiser import Minimum, minimise
@@ -19,8 +22,8 @@ from mercer.solvers.sites import Sites
 # In rows of a plain Vecchia approximation; see `Solver.plan`.
 PILOT_BUDGET, FINAL_BUDGET = 6_000, 200_000
 _PILOT_SITES = 150_000
-# In log likelihood. Sampling error alone is about 1/2 for each parameter.
-ROUGH, _FINE, _FINEST = 0.1, 0.05, 1e-3
+# In log likelihood for each parameter. Sampling error alone is about 1/2.
+ROUGH, _FINE, _FINEST = 0.05, 0.05, 2e-4
 _NOISE_SHARE = 0.1
 
 
@@ -31,6 +34,8 @@ class Stage:
     solver: Solver
     plan: Plan
     budget: int
+    kernel: Kernel
+    """The one that the plan was made for."""
 
     def coarseness(self, at: Evaluation) -> float:
         """How many sites each one that was computed stands for, which multiplies the sampling error."""
@@ -79,60 +84,55 @@ class Learner:
 
     def stage(self, solver: Solver, kernel: Kernel, noise: float, budget: int) -> Stage:
         sites = self._pilot_sites if budget <= PILOT_BUDGET and not solver.exact else self.sites
-        return Stage(solver, solver.plan(sites, kernel, noise, self.seed, budget), budget)
+        return Stage(solver, solver.plan(sites, kernel, noise, self.seed, budget), budget, kernel)
 
     def pilot(self, kernel: Kernel, noise: float) -> Stage:
         return self.stage(self.solver or auto.for_pilot(self.sites, kernel), kernel, noise, PILOT_BUDGET)
 
     def evidence(self, coordinates: Coordinates, stage: Stage) -> Evidence:
-        return Evidence(coordinates, stage.plan, self.scatter, len(self.sites), self.cautious)
+        return Evidence(coordinates, stage.plan, self.scatter, len(self.sites), self.scalable(coordinates), self.cautious)
 
     def descend(
-        self, coordinates: Coordinates, stage: Stage, theta: Array, tolerance: float, rival: float = np.inf
+        self, coordinates: Coordinates, stage: Stage, start: Evaluation | Array | None, tolerance: float, rival: float = np.inf
     ) -> Minimum[Evaluation]:
+        """From θ, or from an evaluation on this stage."""
         evidence = self.evidence(coordinates, stage)
-        start = evidence(theta)
-        if start is None:
+        if (start := evidence(start) if isinstance(start, np.ndarray) else start) is None:
             raise np.linalg.LinAlgError("The covariance is not positive definite at the starting values.")
-        return minimise(evidence, start, coordinates.bounds, tolerance * stage.coarseness(start), rival)
+        tolerance *= coordinates.size * stage.coarseness(start)
+        return minimise(evidence, start, coordinates.bounds, tolerance, rival, coordinates.linear)
 
-    def scan(self, coordinates: Coordinates, stage: Stage) -> Array:
+    def scan(self, evidence: Evidence) -> Evaluation | None:
         """The best start among each parameter's trial values, one parameter at a time, under light and heavy noise."""
-        evidence, scalable = self.evidence(coordinates, stage), self.scalable(coordinates)
+        coordinates = evidence.coordinates
 
-        def judged(theta: Array) -> tuple[float, Array]:
+        def moved(theta: Array, span: slice, by: Array | float) -> Evaluation | None:
             tick()
-            at = evidence(coordinates.clip(theta))
-            return (np.inf, theta) if at is None else at.rescaled() if scalable else (at.value, at.theta)
-
-        def moved(theta: Array, span: slice, by: Array | float) -> Array:
             theta = theta.copy()
             theta[span] += by
-            return theta
+            return evidence(coordinates.clip(theta))
 
-        starts = [np.zeros(coordinates.size)]
-        if coordinates.noise_place and getattr(self.noise, "start", None) is None:
-            starts.append(moved(starts[0], coordinates.noise_place, np.log(2 / _NOISE_SHARE)))
-        best = [judged(theta) for theta in starts]
+        origin, noise = np.zeros(coordinates.size), coordinates.noise_place
+        starts = [evidence(origin)]
+        if noise and getattr(self.noise, "start", None) is None:
+            starts.append(moved(origin, noise, np.log(2 / _NOISE_SHARE)))
         for free, span in coordinates.parameters:
-            for at, incumbent in enumerate(best):
-                trials = [judged(moved(incumbent[1], span, trial * free.growth)) for trial in free.trials]
-                best[at] = min([incumbent, *trials], key=lambda judgement: judgement[0])
             if free.trials:
-                best = [min(best, key=lambda judgement: judgement[0])]
-        return min(best, key=lambda judgement: judgement[0])[1]
+                thetas = [origin if start is None else start.theta for start in starts]
+                tried = (moved(theta, span, trial * free.growth) for theta in thetas for trial in free.trials)
+                starts = [best_of(itertools.chain(starts, tried))]
+        return best_of(starts)
 
     def first_fit(self, coordinates: Coordinates) -> tuple[Minimum[Evaluation], Stage]:
         stage = self.pilot(*coordinates.at(np.zeros(coordinates.size)))
-        return self.settle(coordinates, stage, self.scan(coordinates, stage))
+        return self.settle(coordinates, stage, self.scan(self.evidence(coordinates, stage)))
 
-    def settle(self, coordinates: Coordinates, stage: Stage, theta: Array) -> tuple[Minimum[Evaluation], Stage]:
+    def settle(self, coordinates: Coordinates, stage: Stage, start: Evaluation | Array | None) -> tuple[Minimum[Evaluation], Stage]:
         """Descend, and again with new neighbours for as long as the learned metric changes them much."""
         for replans in range(3, -1, -1):
-            before = coordinates.at(theta)[0]
-            found = self.descend(coordinates, stage, theta, _FINEST if self._is_whole(stage) else ROUGH)
-            at, theta = found.point, found.point.theta
-            if stage.solver.exact or not replans or _distortion(before, at.kernel, self.sites.X) < 0.3:
+            found = self.descend(coordinates, stage, start, _FINEST if self._is_whole(stage) else ROUGH)
+            at, start = found.point, found.point.theta
+            if stage.solver.exact or not replans or _distortion(stage.kernel, at.kernel, self.sites.X) < 0.3:
                 break
             stage = self.stage(stage.solver, at.kernel, at.noise, stage.budget)
         return found, stage
@@ -149,9 +149,14 @@ class Learner:
         final = self.stage(solver, at.kernel, at.noise, FINAL_BUDGET)
         return self.descend(at.evidence.coordinates, final, at.theta, _FINEST if solver.exact else _FINE)
 
+    @own_threads()
     def learn(self, kernel: Kernel) -> Minimum[Evaluation]:
         tick("learning the parameters")
         return self.polish(*self.first_fit(self.coordinates(kernel)))
+
+
+def best_of(evaluations: Iterable[Evaluation | None]) -> Evaluation | None:
+    return min(filter(None, evaluations), key=lambda at: at.value, default=None)
 
 
 def _distortion(before: Kernel, after: Kernel, X: Array) -> float:

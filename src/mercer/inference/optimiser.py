@@ -41,10 +41,12 @@ def minimise(
     bounds: tuple[Array, Array],
     tolerance: float,
     rival: float = np.inf,
+    linear: Array | bool = False,
 ) -> Minimum[At]:
     """Descend from `point` until a step promises less than `tolerance`, or `rival` is out of reach.
 
-    The objective gives `None` where it cannot be computed, and the search backs away.
+    The objective gives `None` where it cannot be computed, and the search backs away. Coordinates marked `linear` are
+    logarithms of what the objective is nearly quadratic in, and steps are modelled on that.
     """
     radius, visited = _FIRST_RADIUS, []
     gradient, curvature = point.derivatives()
@@ -52,8 +54,11 @@ def minimise(
         tick()
         theta = point.theta
         model = _with_secants(curvature, theta, gradient, visited)
-        step = _step(gradient, model, bounds[0] - theta, bounds[1] - theta, radius)
-        promise, length = -step @ (gradient + model @ step / 2), np.abs(step).max(initial=0.0)
+        box = np.clip(bounds[0] - theta, -radius, 0.0), np.clip(bounds[1] - theta, 0.0, radius)
+        step = _step(gradient, model, *(np.where(linear, np.expm1(side), side) for side in box))
+        promise = -step @ (gradient + model @ step / 2)
+        step = np.log1p(step, out=step, where=linear)
+        length = np.abs(step).max(initial=0.0)
         # Far from its start a parameter barely matters, so a real wish to return promises little at first.
         returning = (step * theta < 0) & (np.abs(step) > 1) & (gradient**2 > 4 * curvature.diagonal())
         hopeless = attempt > 0 and length < 0.9 * radius and point.value - 4 * promise > rival
@@ -89,9 +94,8 @@ def _with_secants(curvature: Array, theta: Array, gradient: Array, visited: list
     return model
 
 
-def _step(gradient: Array, model: Array, lower: Array, upper: Array, radius: float) -> Array:
+def _step(gradient: Array, model: Array, lower: Array, upper: Array) -> Array:
     """The least of the quadratic model over a box, by active sets."""
-    lower, upper = np.clip(lower, -radius, 0.0), np.clip(upper, 0.0, radius)
     # The damping picks the shortest among steps that are equally good.
     model = model + np.diag(1e-9 * np.abs(model.diagonal()) + 1e-5 * np.abs(gradient) + 1e-12)
     step, free = np.zeros(len(gradient)), np.ones(len(gradient), bool)

@@ -9,8 +9,9 @@ from typing import Any, Literal
 import numpy as np
 
 from mercer.engine.progress import tick
+from mercer.engine.threads import own_threads
 from mercer.inference.evidence import Evaluation
-from mercer.inference.learning import ROUGH, Learner, Stage
+from mercer.inference.learning import ROUGH, Learner, Stage, best_of
 from mercer.inference.optimiser import Minimum
 from mercer.inputs import Array, Column
 from mercer.kernels import RBF, Kernel, Learn, Matern
@@ -21,7 +22,7 @@ _SMOOTHNESS = (0.5, 1.5, 2.5, np.inf)
 _MOST_SCALES = 3
 _MOST_ROTATED_COLUMNS = 3
 _ROWS_PER_PARAMETER = 8
-_PRICE = 1.5  # of a parameter, in log likelihood
+_PRICE, _MARGIN = 1.5, 0.3  # in log likelihood: of a parameter, and of any change
 _SECOND_BUDGET = 40_000
 
 
@@ -65,27 +66,18 @@ class _Search:
     def _try(self, *starts: list[_Scale]) -> bool:
         """Fit one structure from the best of some starts, and keep it if it pays for its parameters."""
         learner, stage, incumbent = self._learner, self._stage, self._found.point
-        judged = []
-        for scales in starts:
-            coordinates = self._coordinates(scales)
-            theta = np.zeros(coordinates.size)
-            if not stage.solver.suits(coordinates.at(theta)[0]):
-                return False
-            if at := learner.evidence(coordinates, stage)(theta):
-                value, theta = at.rescaled() if learner.scalable(coordinates) else (at.value, theta)
-                judged.append((value, theta, coordinates, scales))
-        if not judged:
+        evidences = [learner.evidence(self._coordinates(scales), stage) for scales in starts]
+        origin = np.zeros(evidences[0].coordinates.size)
+        if not stage.solver.suits(evidences[0].coordinates.at(origin)[0]):
             return False
-        _, theta, coordinates, scales = min(judged, key=lambda judgement: judgement[0])
-        extra = coordinates.size - len(incumbent.theta)
-        rival = incumbent.value - (_PRICE * extra + ROUGH) * stage.coarseness(incumbent)
-        try:
-            found = learner.descend(coordinates, stage, theta, ROUGH, rival)
-        except np.linalg.LinAlgError:
+        if (start := best_of(evidence(origin) for evidence in evidences)) is None:
             return False
+        extra = len(origin) - len(incumbent.theta)
+        rival = incumbent.value - (_PRICE * extra + _MARGIN) * stage.coarseness(incumbent)
+        found = learner.descend(start.evidence.coordinates, stage, start, ROUGH, rival)
         if found.point.value >= rival:
             return False
-        self._accept(scales, found, stage)
+        self._accept(starts[[*map(id, evidences)].index(id(start.evidence))], found, stage)
         return True
 
     def _changed(self, at: int, **changes: Any) -> list[_Scale]:
@@ -168,6 +160,7 @@ class _Search:
         return self._learner.polish(self._found, self._stage, solver)
 
 
+@own_threads()
 def grow_kernel(learner: Learner, positions: list[int]) -> Minimum[Evaluation]:
     """The best default kernel on the columns at `positions`."""
     return _Search(replace(learner, cautious=True), positions).run()

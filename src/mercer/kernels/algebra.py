@@ -15,6 +15,7 @@ from mercer.inputs import Array
 from mercer.kernels.base import Kernel, Leaf, Term
 from mercer.kernels.dot_product import Constant, feature_product
 from mercer.kernels.parameters import Clues, Free, Learn
+from mercer.kernels.radial import Radial
 
 
 class _Combination(Kernel):
@@ -67,11 +68,16 @@ class Sum(_Combination):
         return " + ".join(part.expression(digits) for part in self.parts)
 
     def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
-        guesses = []
-        for at, part in enumerate(self.parts):
+        """Radial parts on the same columns start apart: from the data's spread down to its spacing, ever smaller."""
+        kinds, guesses = [_radial_columns(part) for part in self.parts], []
+        for at, (part, kind) in enumerate(zip(self.parts, kinds, strict=True)):
+            fineness = None
+            if kind and kinds.count(kind) > 1:
+                finest = min(5 * len(clues.X) ** (-1 / len(kind)), 0.2)
+                fineness = finest ** (kinds[:at].count(kind) / (kinds.count(kind) - 1))
             # With no overall variance to learn, the first part sets the scale for the others.
             share = amplitude / len(self.parts) if amplitude else 1.0 if at else None
-            guesses.append(part.guess(replace(clues, refinement=clues.refinement + at), share))
+            guesses.append(part.guess(replace(clues, fineness=fineness), share and share * (fineness or 1.0)))
         return self._joined(guesses)
 
     def linearize(self, pairs: Pairs) -> tuple[Array, Pullback]:
@@ -180,6 +186,11 @@ class Power(Kernel):
 
     def terms(self) -> list[Term] | None:
         return Product(*[self.base] * self.exponent).terms() if self.exponent <= 4 else None
+
+
+def _radial_columns(kernel: Kernel) -> list[int]:
+    """The columns of a kernel that is radial, up to a scale, and none for any other."""
+    return kernel.used_columns() if all(isinstance(leaf, Radial | Constant) for leaf in kernel.leaves()) else []
 
 
 def _operand(kernel: Kernel, digits: int | None, looser: Any) -> str:

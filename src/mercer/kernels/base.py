@@ -150,6 +150,9 @@ class Kernel(ABC):
         """Whether k depends on the difference of its points alone."""
         return all(leaf.stationary for leaf in self.leaves())
 
+    def used_columns(self) -> list[int]:
+        return sorted({position for leaf in self.leaves() for position in leaf.used_columns()})
+
     def mean_variance(self, X: Array) -> float:
         return float(self.gram(X[:: len(X) // 256 + 1]).diagonal().mean())
 
@@ -227,6 +230,9 @@ class Leaf(Kernel):
         self = self.having(**numbers, learned={})
         self.positions, self.origin, self.asked = positions, origin[positions], asked
         return self
+
+    def used_columns(self) -> list[int]:
+        return self.positions
 
     def select(self, X: Array) -> Array:
         return X.take(self.positions, axis=1)

@@ -22,6 +22,9 @@ class Constant(Leaf):
 
     stationary: ClassVar[bool] = True
 
+    def used_columns(self) -> list[int]:
+        return []
+
     def embed(self, X: Array) -> Array:
         return np.empty((len(X), 0))
 

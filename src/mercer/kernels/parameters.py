@@ -205,5 +205,5 @@ class Clues:
 
     X: Array
     y: Array
-    refinement: int = 0
-    """How many earlier parts of a sum there are. Each later part starts on a finer scale."""
+    fineness: float | None = None
+    """If like parts of a sum share out the scales: this one's length scale, relative to the spread of the data."""

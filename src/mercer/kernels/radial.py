@@ -134,9 +134,9 @@ class Radial(Leaf):
         if not dimensions:
             varies = np.ptp(clues.X, axis=0) > 0
             spread, reach = (np.linalg.norm(size[varies]) / np.sqrt(width) or size[0] for size in (spread, reach))
-        start = spread * np.sqrt(width) / 3 ** min(clues.refinement, 3)
+        start = spread * np.sqrt(width) * (clues.fineness or 1.0)
         finest = int(np.log(rows) / (width * np.log(4)) + 0.5)
-        trials = tuple(np.log(4) * -step for step in range(-1 if clues.refinement else 1, finest + 1) if step)
+        trials = tuple(np.log(4) * step for step in ((1, -1) if clues.fineness else range(-1, -finest - 1, -1)))
         return Free(np.diag(start) if dimensions == 2 else start, spread * 1e-3 / rows, reach * 1e3, form, trials)
 
     def doubt(self, X: Array) -> str | None:

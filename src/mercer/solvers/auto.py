@@ -15,9 +15,8 @@ from mercer.solvers.sites import Sites
 from mercer.solvers.state_space import StateSpace
 from mercer.solvers.vecchia import MOST_RANK, LowRank, Vecchia, negligible
 
-# The most sites for the dense solver: without compiling anything; for many evaluations; for a few; and for one,
-# where products are slow.
-_TINY, _SMALL, _MEDIUM, _LARGE = 300, 1000, 2500, 6000
+# The most sites for the dense solver: for many evaluations; for a few; and for one, where products are slow.
+_SMALL, _MEDIUM, _LARGE = 1000, 2500, 6000
 _PROBES = 256
 # An excess in log predictive variance of 0.01 is an error in the mean of 0.1 sd.
 _EXCESS = 0.01
@@ -43,7 +42,7 @@ def neighbours_suffice(sites: Sites, kernel: Kernel, noise: float, seed: int) ->
 
 
 def _exact(sites: Sites, kernel: Kernel, most: int) -> Solver | None:
-    if len(sites) > _TINY and StateSpace.suits(kernel):
+    if len(sites) > _SMALL and StateSpace.suits(kernel):
         return StateSpace()
     return Dense() if len(sites) <= most else None
 

@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from mercer.engine.gram import Gram
+from mercer.engine.lags import LagGram, Lags
 from mercer.engine.memory import require_memory
 from mercer.engine.threads import spans, thread_map
 from mercer.inputs import Array
@@ -15,6 +16,7 @@ from mercer.linalg.cholesky import Cholesky
 from mercer.solvers.base import Factor, Plan, Prediction, Solver
 from mercer.solvers.sites import Sites
 
+_LEAST_FOR_LAGS = 100
 _WAY_OUT = 'Use solver="auto" or solvers.Vecchia(), whose memory is linear in the rows.'
 
 
@@ -26,16 +28,21 @@ class Dense(Solver):
 
     def plan(self, sites: Sites, kernel: Kernel, noise: float, seed: int, budget: int | None = None) -> Plan:
         require_memory(16 * len(sites) ** 2, f"The dense solver on {len(sites):,} distinct rows", _WAY_OUT)
-        return partial(DenseFactor, sites)
+        used = kernel.used_columns()
+        regular = budget and len(sites) > _LEAST_FOR_LAGS and kernel.stationary and len(used) == 1
+        return partial(DenseFactor, sites, lags=Lags.of(sites.X[:, used[0]]) if regular else None)
 
     def describe(self) -> str:
         return "dense Cholesky"
 
 
 class DenseFactor(Factor):
-    def __init__(self, sites: Sites, kernel: Kernel, noise: float) -> None:
+    def __init__(self, sites: Sites, kernel: Kernel, noise: float, lags: Lags | None = None) -> None:
         self.sites, self.kernel, self.noise = sites, kernel, noise
-        self._kernel_matrix = kernel.gram(sites.X)
+        self._kernel_matrix: Gram | LagGram = kernel.gram(sites.X)
+        if lags:
+            points = np.repeat(lags.values[:, None], sites.X.shape[1], axis=1)
+            self._kernel_matrix = LagGram(lags, kernel.gram(sites.X[:1], sites.X[0] + points))
         covariance = self._kernel_matrix.dense(lower=True)
         covariance.reshape(-1)[:: len(sites) + 1] += sites.noise(noise)
         self._cholesky = Cholesky(covariance)
@@ -62,7 +69,7 @@ class DenseFactor(Factor):
         """The average information, ½ (∂C α)ᵀ P (∂C α), where P is C⁻¹ with the trend projected out."""
         alpha, targets = self._solved(mixing)[:, 0], self.sites.target_count
         pushed = np.vstack([self._kernel_matrix.derivative_products(alpha), self.sites.noise_slope(self.noise) * alpha])
-        pushed = self._cholesky.whiten(pushed)
+        pushed = self._cholesky.whiten(np.ascontiguousarray(pushed))
         on_trend = pushed @ self._whitened.T @ mixing[:, targets:]
         return (pushed @ pushed.T - on_trend @ on_trend.T / targets) / 2
 

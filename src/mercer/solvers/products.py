@@ -37,8 +37,8 @@ def fast_products(kernel: Kernel, X: Array, negligible: float, lattice: bool = T
     """The near-linear products that suit this kernel and these points, each more accurate than the last."""
     if len(X) <= FEW_SITES:
         return
-    used = sorted({position for leaf in kernel.leaves() for position in leaf.positions})
-    if lattice and kernel.stationary and len(used) <= 3 and (grid := Lattice.through(X[:, used])):
+    used = kernel.used_columns()
+    if lattice and kernel.stationary and 0 < len(used) <= 3 and (grid := Lattice.through(X[:, used])):
         yield _LatticeProduct(kernel, X, used, grid)
     terms = kernel.terms()
     if terms is not None and all(_suits_mesh(term, X) for term in terms):
