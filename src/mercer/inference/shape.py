@@ -1,0 +1,60 @@
+"""Learn a kernel's shape, but not its size: the likelihood is that of s (K + α I), at the best s."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mercer.inference.evidence import Evaluation, Scatter
+from mercer.inference.learning import Learner
+from mercer.inference.optimiser import Minimum
+from mercer.inference.search import grow_kernel
+from mercer.inputs import warn
+from mercer.kernels import Constant, Kernel, Learn
+
+_SIZE = "the size of the covariance"
+
+
+def learn_shape(learner: Learner, kernel: Kernel, alpha: float | None) -> tuple[Kernel, float]:
+    """The kernel with what it left out learned for this penalty, or along with the likeliest one, and the penalty."""
+    found = _converged(_with_penalty(learner, alpha).learn(_sized(kernel)))
+    size, *leaves = found.kernel.leaves()
+    return kernel.map_leaves(lambda _: leaves.pop(0)), found.noise / size.variance if alpha is None else alpha
+
+
+def grow_shape(learner: Learner, positions: list[int], alpha: float | None) -> tuple[Kernel, float]:
+    """The same for the default kernel on the columns at `positions`, whose variances add up to 1."""
+    found = _converged(grow_kernel(_with_penalty(learner, 0.0 if alpha == 0 else None), positions))
+    size = sum(leaf.variance for leaf in found.kernel.leaves())
+    kernel = found.kernel.map_leaves(lambda leaf: leaf.having(variance=leaf.variance / size))
+    if not alpha:
+        return kernel, found.noise / size
+    # The length scales that suit a penalty are not those that suit the likeliest one.
+    started = kernel.map_leaves(lambda leaf: leaf.having(lengthscale=Learn(vars(leaf)["lengthscale"])))
+    return learn_shape(learner, started, alpha)
+
+
+def likely_penalty(learner: Learner, kernel: Kernel) -> float:
+    """A quick estimate, for a kernel that leaves nothing out."""
+    found = learner.first_fit(learner.coordinates(_sized(kernel)))[0].point
+    return found.noise / next(found.kernel.leaves()).variance
+
+
+def _sized(kernel: Kernel) -> Kernel:
+    return Constant(variance=Learn(name=_SIZE)) * kernel
+
+
+def _with_penalty(learner: Learner, alpha: float | None) -> Learner:
+    if alpha is None:
+        return learner
+    sites, scatter = learner.sites, learner.scatter
+    if alpha == 0:
+        return replace(learner, noise=0.0, scatter=Scatter(np.empty(0), scatter.squares[:0], np.empty(0)))
+    # The noise α s is the size itself, on rows whose weights are divided by α.
+    sites, scatter = replace(sites, share=alpha * sites.share), replace(scatter, squares=scatter.squares / alpha)
+    return replace(learner, sites=sites, scatter=scatter, noise=Learn(name=_SIZE))
+
+
+def _converged(found: Minimum[Evaluation]) -> Evaluation:
+    if not found.converged:
+        warn("The search for the kernel's parameters did not converge. Give starts with Learn(), or a simpler kernel.")
+    return found.point

@@ -1,0 +1,59 @@
+"""The spectrum of a design's inner products, from which every ridge solution follows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.linalg import eigh, lapack
+
+from mercer.engine.progress import tick
+from mercer.engine.threads import spans, thread_map
+from mercer.inputs import Array
+from mercer.linalg.least_squares import column_basis
+
+
+def spectrum_across(matrix: Array, direction: Array | None) -> tuple[Array, Array]:
+    """The eigenpairs of a symmetric matrix, which is overwritten, at right angles to a positive `direction`."""
+    if direction is None:
+        return eigh(matrix.T, driver="evd", overwrite_a=True)
+    # A reflection takes the direction to the first axis, where it can be cut off without any rounding.
+    mirror = direction / np.linalg.norm(direction) + np.eye(1, len(matrix))[0]
+    mirror /= np.sqrt(mirror[0])
+    image = matrix @ mirror
+    image -= mirror * (mirror @ image) / 2
+    matrix -= np.column_stack([mirror, image]) @ np.vstack([image, mirror])
+    values, vectors = eigh(matrix[1:, 1:].T, driver="evd")
+    vectors = np.pad(vectors, ((1, 0), (0, 0)))
+    vectors -= np.outer(mirror, mirror @ vectors)
+    return values, vectors
+
+
+def streamed_triangle(block_at: Callable[[slice], Array], blocks: list[slice]) -> Array:
+    """R of A = QR, for a tall A that exists only a block of rows at a time."""
+    found: list[Any] = []
+    for group in spans(len(blocks), 8):
+        tick()
+        found += thread_map(lambda rows: np.linalg.qr(block_at(rows), mode="r"), blocks[group])
+        found = [np.linalg.qr(np.vstack(found), mode="r")]
+    return found[0]
+
+
+def singular_directions(design: Array) -> tuple[Array, Array, Array]:
+    """U, s and V/s of `design` = U diag(s) Vᵀ, without zeros in s, whatever the units of the columns."""
+    basis = column_basis(design)
+    dependent = list(basis.dependent)
+    if not basis.rank:
+        return design[:, :0], np.empty(0), basis.transform
+    orthonormal, triangle = np.linalg.qr(np.delete(design, dependent, axis=1))
+    orthonormal *= np.sign(triangle.diagonal())
+    coordinates = orthonormal.T @ design
+    turn, sizes, _ = np.linalg.svd(coordinates, full_matrices=False)
+    if sizes[-1] < 1e-7 * sizes[0]:  # Jacobi's method is slower, but keeps small values beside large ones
+        sizes, _, turn, scaling, *_ = lapack.dgejsv(coordinates.T, joba=2, jobr=0, jobp=0)
+        sizes *= scaling[0] / scaling[1]
+    directions = basis.transform @ turn
+    if dependent:  # share each coefficient among the columns that can stand in for each other
+        null = basis.transform @ coordinates[:, dependent]
+        null[dependent, range(len(dependent))] = -1.0
+        directions -= null @ np.linalg.lstsq(null, directions)[0]
+    return orthonormal @ turn, sizes, directions
