@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 from formulaic.errors import FormulaicError
 from formulaic.utils.constraints import LinearConstraints
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.exceptions import NotFittedError
 
 from mercer.inputs import Array, Schema, warn
+from mercer.models.base import Estimator
 from mercer.models.linear.design import Design
 from mercer.models.linear.estimates import Estimates, JointTest
 
 
-class LinearEstimator(RegressorMixin, BaseEstimator):
+class LinearEstimator(RegressorMixin, Estimator):
     """A fit leaves a design and its estimates, from which all of this follows."""
 
     _design: Design

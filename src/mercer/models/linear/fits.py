@@ -28,13 +28,8 @@ class Rows:
     exposure: Array
 
     def least_squares(self, y: Array, weights: Array, rounding: Rounding | None = None) -> LeastSquares:
-        solution = least_squares(
-            self.columns,
-            y,
-            None if (weights == 1).all() else weights,
-            intercept=self.intercept,
-            rounding=rounding,
-        )
+        unequal = None if (weights == 1).all() else weights
+        solution = least_squares(self.columns, y, unequal, intercept=self.intercept, rounding=rounding)
         require_rows(self.counts.sum(), solution.basis.rank, weighted=(self.counts != 1).any())
         return solution
 
@@ -81,15 +76,7 @@ def gaussian_fit(method: str, solution: LeastSquares, count: float, log_determin
     dof, variance = count - solution.basis.rank, solution.residual_sum / count
     with np.errstate(divide="ignore"):
         log_likelihood = -(count * (np.log(2 * np.pi * variance) + 1) + log_determinant) / 2
-    return Fit(
-        method,
-        solution,
-        gaussian(variance),
-        count,
-        float(log_likelihood),
-        variance * count / dof,
-        dof,
-    )
+    return Fit(method, solution, gaussian(variance), count, float(log_likelihood), variance * count / dof, dof)
 
 
 def gaussian(variance: float) -> Gaussian:
@@ -118,10 +105,7 @@ def fit_generalized(rows: Rows, y: Array, likelihood: Likelihood, start: Array) 
 
         def derivatives() -> tuple[Array, Array]:
             slope, curvature = likelihood_at(point).derivatives(y, latent, rows.exposure)
-            gradient, information = (
-                (rows.counts * slope) @ basis,
-                weighted_products(basis, rows.counts * curvature),
-            )
+            gradient, information = (rows.counts * slope) @ basis, weighted_products(basis, rows.counts * curvature)
             if not learned:
                 return gradient, information
             # The dispersion is orthogonal to the coefficients, so it needs no cross terms.

@@ -146,7 +146,17 @@ def _read(frame: Any, name: str, as_labels: bool) -> Any:
     if not (as_labels or coded or pd.api.types.infer_dtype(values) == "string"):
         return as_points(frame[[name]])[0][:, 0]
     require_finite(np.where(pd.isna(values), np.nan, 0.0), f"Column {name!r}")
-    return column.array.remove_unused_categories() if coded else values
+    if coded:
+        levels = column.array.remove_unused_categories()
+        return levels.rename_categories(_plain(np.asarray(levels.categories)))
+    return _plain(values)
+
+
+def _plain(labels: Array) -> Array:
+    """Labels that a model file can hold. Others, such as dates and the bins of `pandas.cut`, go by their text."""
+    if pd.api.types.infer_dtype(labels) in ("string", "integer", "floating", "boolean"):
+        return labels
+    return np.array(pd.Index(labels).astype(str), object)
 
 
 def _variables(code: str) -> list[str]:

@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from mercer.inputs import Array, Schema, as_points, as_weights, warn
 from mercer.linalg.least_squares import least_squares
@@ -52,6 +53,12 @@ class MeasurementErrorModel(LinearEstimator):
         self.reliability = reliability
         self.fit_intercept = fit_intercept
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A model file holds no series, and a dict by column means the same."""
+        return {
+            name: one.to_dict() if isinstance(one, pd.Series) else one for name, one in super().__getstate__().items()
+        }
+
     def fit(
         self,
         X: Any,
@@ -96,10 +103,7 @@ class MeasurementErrorModel(LinearEstimator):
         self.y_noise_ = float((variances[-1] + plane.scatter) * standard.scales[-1] ** 2)
         true_inputs = standard.inputs(plane.true_points)
         self.true_inputs_ = true_inputs if readings.units is None else true_inputs[readings.units]
-        self.naive_coef_, self.naive_intercept_ = (
-            naive[design.intercept :],
-            float(naive[0]) * design.intercept,
-        )
+        self.naive_coef_, self.naive_intercept_ = naive[design.intercept :], float(naive[0]) * design.intercept
         self.goodness_of_fit_, self.york_standard_errors_ = test, None
         if y_noise is not None and plane.york_root is not None:
             self.york_standard_errors_ = standard.estimates(plane.coefficients, plane.york_root, dof).errors

@@ -6,10 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtri, ndtri
 
+from mercer.engine.progress import progress
 from mercer.inference.likelihoods import Gaussian, Likelihood, StudentT
-from mercer.inputs import Array, as_row_values, as_weights, require_finite, warn
+from mercer.inputs import Array, as_row_values, as_seed, as_weights, require_finite, warn
+from mercer.kernels import Kernel, Learn
+from mercer.models.base import as_kernel, as_solver
 from mercer.models.linear.anova import all_effects, anova_table
 from mercer.models.linear.base import LinearEstimator
+from mercer.models.linear.correlated import Correlation, fit_correlated, kernel_inputs
 from mercer.models.linear.design import as_intervals, learn_design
 from mercer.models.linear.estimates import Estimates, tail
 from mercer.models.linear.fits import (
@@ -24,6 +28,7 @@ from mercer.models.linear.fits import (
 from mercer.models.linear.intervals import fit_intervals
 from mercer.models.linear.responses import Responses
 from mercer.models.linear.summary import dependence_note, summarize
+from mercer.solvers import Solver
 
 
 class LinearModel(LinearEstimator):
@@ -31,7 +36,8 @@ class LinearModel(LinearEstimator):
 
     `formula`, such as "y ~ a * b + poly(c, 2)", builds the columns from a frame. `robust` asks for standard
     errors that allow unequal variances: "HC0" to "HC3", or True for "HC3". `kernel` makes the errors a
-    Gaussian process plus `noise`, with whatever is left out learned as `GPRegressor` learns it.
+    Gaussian process plus `noise`, with whatever is left out learned by restricted likelihood; `solver` and
+    `random_state` are then as in `GPRegressor`.
 
     A column that earlier ones span is listed in `dependent_`, and gets a zero coefficient. In all methods,
     `relative_noise` multiplies a row's σ², and `exposure` is its trials, time or area under a likelihood.
@@ -44,11 +50,19 @@ class LinearModel(LinearEstimator):
         fit_intercept: bool = True,
         likelihood: Likelihood | None = None,
         robust: bool | str = False,
+        kernel: Kernel | None = None,
+        noise: float | Learn | None = None,
+        solver: Solver | str = "auto",
+        random_state: Any = 0,
     ) -> None:
         self.formula = formula
         self.fit_intercept = fit_intercept
         self.likelihood = likelihood
         self.robust = robust
+        self.kernel = kernel
+        self.noise = noise
+        self.solver = solver
+        self.random_state = random_state
 
     def fit(
         self,
@@ -69,7 +83,18 @@ class LinearModel(LinearEstimator):
         exposures = self._exposure(len(columns), relative_noise, exposure)
         used = slice(None) if counts.all() else counts > 0
         rows = Rows(columns[used], design.intercept, counts[used], exposures[used])
-        if between is not None:
+        correlation = None
+        if kernel := as_kernel(self.kernel):
+            if between is not None or self.robust or not self._is_gaussian():
+                raise ValueError("A kernel describes Gaussian errors, and goes with no likelihood, robust or between.")
+            response = design.response(X, y, len(columns))
+            kernel, points, schema = kernel_inputs(kernel, X, self.formula is not None)
+            settings = self._noise(), as_solver(self.solver), as_seed(self.random_state)
+            with progress("Fitting"):
+                fit, correlation = fit_correlated(rows, response[used], kernel, points[used], schema, *settings)
+        elif self.noise is not None:
+            raise ValueError("noise goes with a kernel. For a known σ², pass likelihood=Gaussian(dispersion=...).")
+        elif between is not None:
             if y is not None or self.robust or not self._is_gaussian():
                 raise ValueError("between= takes the place of y, and goes with neither likelihood nor robust.")
             lower, upper = as_intervals(*between, len(columns))
@@ -84,11 +109,8 @@ class LinearModel(LinearEstimator):
                 fit = fit_generalized(rows, response[used], self.likelihood, start[used])
         classical = fit.solution.basis.transform * np.sqrt(fit.variance)
         root = robust_root(rows, response[used], fit, self.robust) if self.robust else classical
-        self._design, self._fit, self._estimates = (
-            design,
-            fit,
-            Estimates(fit.solution.coefficients, root, fit.dof),
-        )
+        self._design, self._fit, self._correlation = design, fit, correlation
+        self._estimates = Estimates(fit.solution.coefficients, root, fit.dof)
         self._constant = design.constant_term(rows.columns)
         if self.dependent_:
             warn(dependence_note(self.dependent_))
@@ -103,6 +125,16 @@ class LinearModel(LinearEstimator):
     def likelihood_(self) -> Likelihood:
         """The likelihood, with its dispersion as given or learned."""
         return self._result().likelihood
+
+    @property
+    def kernel_(self) -> Kernel:
+        """The kernel of the errors, as given or learned."""
+        return self._correlated().kernel
+
+    @property
+    def noise_(self) -> float:
+        """The variance of the independent part of the errors, under a kernel."""
+        return self._correlated().noise
 
     @property
     def sigma_(self) -> float:
@@ -160,6 +192,7 @@ class LinearModel(LinearEstimator):
         new = self._new_responses(at.values, relative_noise, exposure)
         if not return_std:
             return new.mean
+        new = self._with_kernel(X, new)
         low, high = (new.likelihood.mean(at.values + side * at.errors, new.exposure) for side in (-1, 1))
         return new.mean, np.hypot(new.sd, (high - low) / 2)
 
@@ -173,12 +206,16 @@ class LinearModel(LinearEstimator):
     ) -> tuple[Array, Array]:
         """The interval for a new response at each row. Only a Gaussian's allows for the error in β."""
         at = self._fitted().combined(self._rows(X))
-        new = self._new_responses(at.values, relative_noise, exposure)
+        new = self._with_kernel(X, self._new_responses(at.values, relative_noise, exposure))
         return at.interval(level, new.sd**2) if isinstance(new.likelihood, Gaussian) else new.interval(level)
 
     def sigma_interval(self, level: float = 0.95) -> tuple[float, float]:
         """The interval for σ: from χ² for least squares, and otherwise from the information."""
         fit, sigma = self._result(), self.sigma_
+        if fit.log_sigma_error is None and (fit.extra_parameters or np.isinf(fit.dof)):
+            raise ValueError(
+                "There is no interval for σ when it is given, or learned with a kernel's other parameters."
+            )
         if fit.log_sigma_error is not None:
             factor = np.exp(ndtri(tail(level)) * fit.log_sigma_error)
             return float(sigma * factor), float(sigma / factor)
@@ -188,6 +225,8 @@ class LinearModel(LinearEstimator):
     def leverage(self, X: Any, *, relative_noise: Any = None, exposure: Any = None) -> Array:
         """h = w aᵀ (Aᵀ W A)⁻¹ a for each row a. At the training rows, this is the hat matrix's diagonal."""
         rows = self._rows(X)
+        if self._correlation:
+            raise ValueError("Leverage is for independent errors. Under a kernel, see GPRegressor.leave_one_out.")
         exposures = self._exposure(len(rows), relative_noise, exposure)
         weights = unit_likelihood(self._fit).fisher(rows @ self._estimates.values, exposures)
         return weights * np.square(rows @ self._fit.solution.basis.transform).sum(axis=1)
@@ -209,9 +248,9 @@ class LinearModel(LinearEstimator):
     ) -> Responses:
         """The responses at X, for likelihoods, probabilities and simulation.
 
-        Parameters that are given replace the fitted ones. Given all of them, the model need not be fitted.
+        Parameters that are given replace the fitted ones. Given all, a model with no kernel need not be fitted.
         """
-        if coef is None or self.__sklearn_is_fitted__():
+        if coef is None or self.kernel is not None or self.__sklearn_is_fitted__():
             columns, likelihood = self._rows(X)[:, self._design.intercept :], self.likelihood_
             intercept = self.intercept_ if intercept is None else intercept
         else:
@@ -225,7 +264,7 @@ class LinearModel(LinearEstimator):
                 raise ValueError(f"A Gaussian model needs a positive sigma, and others take none, but it is {sigma}.")
             likelihood = Gaussian(dispersion=sigma**2)
         exposures = self._exposure(len(columns), relative_noise, exposure)
-        return Responses(likelihood, columns @ slopes + (intercept or 0.0), exposures)
+        return self._with_kernel(X, Responses(likelihood, columns @ slopes + (intercept or 0.0), exposures))
 
     def summary(self, level: float = 0.95) -> str:
         """The coefficients with their tests and intervals, and how well the model fits."""
@@ -234,6 +273,19 @@ class LinearModel(LinearEstimator):
     def _result(self) -> Fit:
         self._fitted()
         return self._fit
+
+    def _correlated(self) -> Correlation:
+        self._fitted()
+        if self._correlation is None:
+            raise AttributeError("The model was fitted without a kernel.")
+        return self._correlation
+
+    def _with_kernel(self, X: Any, plain: Responses) -> Responses:
+        correlation = getattr(self, "_correlation", None)
+        return correlation.responses(X, plain) if correlation else plain
+
+    def _noise(self) -> float | Learn | None:
+        return self.noise if isinstance(self.noise, Learn | None) else float(as_row_values(self.noise, 1, "noise")[0])
 
     def _dropped(self) -> Array:
         dropped = super()._dropped()

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mercer.models.gp.summary import fixed_values
 from mercer.models.linear.anova import all_effects
 from mercer.models.linear.report import coefficient_text, report
 
@@ -16,7 +17,13 @@ def summarize(model: "LinearModel", level: float) -> str:
     fit, facts = model._fit, {}
     exact = np.isfinite(fit.dof)
     facts["Rows"] = f"{fit.count:,.10g}, leaving {model.dof_:,.10g} degrees of freedom"
-    if exact or fit.log_sigma_error is not None:
+    if correlation := model._correlation:
+        facts["Kernel"] = correlation.kernel.expression(4)
+        facts["Noise"] = f"variance {correlation.noise:.4g}"
+        if fixed := fixed_values(model.kernel, model._noise()):
+            facts["Fixed"] = ", ".join(fixed)
+        facts["Solver"] = correlation.method
+    elif exact or fit.log_sigma_error is not None:
         low, high = model.sigma_interval(level)
         unbiased = f", {model.sigma_unbiased_:.6g} from the unbiased variance" if exact else ""
         facts["Noise sd σ"] = f"{model.sigma_:.6g} by maximum likelihood{unbiased}"
@@ -32,6 +39,8 @@ def summarize(model: "LinearModel", level: float) -> str:
     facts["Log likelihood"] = f"{fit.log_likelihood:.7g} (AIC {model.aic_:.7g}, BIC {model.bic_:.7g})"
     robust = "HC3" if model.robust is True else model.robust
     facts["Standard errors"] = f"robust to unequal variances ({robust})" if robust else "classical"
+    if correlation:
+        facts["Standard errors"] = "for this kernel and noise"
     title = fit.method + (f": {model.formula}" if model.formula else "")
     notes = [dependence_note(model.dependent_)] if model.dependent_ else []
     return report(title, coefficient_text(table, fit.dof, level), facts, notes)
