@@ -1,0 +1,54 @@
+"""Training rows as the solvers see them. Only this file knows that a point is a row of numbers.
+
+Everything else needs of points only their number, and selection by position.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from mercer.inference.spread import from_spread
+from mercer.inputs import Array, Schema, as_points
+from mercer.kernels import Kernel
+from mercer.solvers.sites import distinct_rows
+
+
+def read_points(X: Any, like: Schema | None = None, owner: str = "the model") -> tuple[Array, Schema]:
+    return as_points(X, like, owner)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The distinct pairs of a point and a label that have any weight.
+
+    They are sorted and then shuffled, so their order is random but owes nothing to the order of the rows.
+    """
+
+    X: Array
+    labels: Array
+    weights: Array
+    kernel: Kernel
+    """Bound to the points."""
+    row_count: int
+    rows: Array
+    """The rows that have any weight."""
+    places: Array
+    """Which example each of those rows is."""
+    shares: Array
+    """Each of those rows' share of its example's weight."""
+
+    @classmethod
+    def of(cls, X: Array, schema: Schema, labels: Array, weights: Array, kernel: Kernel | None, seed: int) -> Self:
+        rows = np.flatnonzero(weights)
+        X, labels = (X, labels) if len(rows) == len(X) else (X[rows], labels[rows])
+        sites, site_of = distinct_rows(X)
+        first, places = distinct_rows(np.column_stack([site_of, labels]))
+        order = np.random.default_rng(seed).permutation(len(first))
+        first, places = first[order], np.argsort(order)[places]
+        totals = np.bincount(places, weights[rows])
+        kernel = from_spread(kernel, schema, X[sites])
+        return cls(X[first], labels[first], totals, kernel, len(weights), rows, places, weights[rows] / totals[places])
+
+    def __len__(self) -> int:
+        return len(self.X)
