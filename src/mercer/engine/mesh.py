@@ -112,7 +112,10 @@ class ParticleMesh:
         size = 2 * fft.next_fast_len((max(_PATCH_CELLS[width], 4 * order) + 1) // 2 + self._margin, real=True)
         self._interior, self._patch_shape = size - 2 * self._margin, (size,) * width
         spacing = self._extent.max() or 1.0
-        while np.prod(self._extent / spacing + 1) < _CELLS_PER_POINT[width] * len(sources) and self._extent.any():
+        wanted = _CELLS_PER_POINT[width] * len(sources)
+        while self._extent.any() and np.prod(self._extent / spacing + 1) < wanted:
+            if np.prod(self._extent / spacing + 2 * _FAR_ORDER + order) > 4 * wanted + 30**width:
+                break  # the mesh around a flat cloud is mostly margin
             spacing /= 1.03
         self._spacing, self._tree = spacing, Tree(self._sources)
         self._whole: dict[int, _Level] = {}

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -26,7 +26,7 @@ class _Pool:
         self.executor = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="mercer")
         self.inside = threading.local()
         self._lock = threading.Lock()
-        self._restore = ExitStack()
+        self._before: list[int] = []
         self._users = 0
         self._threads = 1
 
@@ -35,8 +35,9 @@ class _Pool:
         with self._lock:
             if not self._users:
                 # joblib and threadpoolctl state their limits through BLAS, so its count is ours too.
-                self._threads = min([_cores(), *(library.num_threads for library in _blas().lib_controllers)])
-                self._restore.enter_context(_blas().limit(limits=1))
+                self._before = [library.num_threads for library in _blas().lib_controllers]
+                self._threads = min([_cores(), *self._before])
+                _set_blas([1] * len(self._before))
             self._users += 1
         try:
             yield self._threads
@@ -44,7 +45,7 @@ class _Pool:
             with self._lock:
                 self._users -= 1
                 if not self._users:
-                    self._restore.close()
+                    _set_blas(self._before)
 
 
 @cache
@@ -55,6 +56,13 @@ def _cores() -> int:
 @cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
+
+
+def _set_blas(counts: list[int]) -> None:
+    for library, count in zip(_blas().lib_controllers, counts, strict=True):
+        library.set_num_threads(count)
+        # Newer threadpoolctl lets only the thread that set a limit lift it, and ours may be lifted by another.
+        getattr(library, "clear_controlling_thread", lambda: None)()
 
 
 @cache

@@ -1,5 +1,6 @@
 """All that is learned in a kernel and its noise, as one vector θ without units."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -26,13 +27,19 @@ class Coordinates:
         self.has_priors = any(one.prior is not None for one, _ in self.parameters)
 
     def _place(self, free: Free) -> int:
-        for at, (earlier, _) in enumerate(self.parameters):
+        for at, (earlier, span) in enumerate(self.parameters):
             if free.name is not None and earlier.name == free.name:
                 if (earlier.form, np.shape(earlier.start)) != (free.form, np.shape(free.start)):
                     raise ValueError(
                         f"The name {free.name!r} ties {earlier.label} to {free.label}, but their shapes differ. "
                         "Give both the same start."
                     )
+                lower, upper = np.maximum(earlier.lower, free.lower), np.minimum(earlier.upper, free.upper)
+                if np.any(lower > upper):
+                    raise ValueError(f"The name {free.name!r} ties parameters whose bounds do not overlap.")
+                start = earlier.start if np.ndim(earlier.start) == 2 else np.clip(earlier.start, lower, upper)
+                tied = replace(earlier, start=start, lower=lower, upper=upper, prior=earlier.prior or free.prior)
+                self.parameters[at] = tied, span
                 return at
         start = self.parameters[-1][1].stop if self.parameters else 0
         self.parameters.append((free, slice(start, start + free.size)))

@@ -18,12 +18,13 @@ from mercer.kernels.parameters import Clues, Free
 from mercer.solvers import auto
 from mercer.solvers.base import Plan, Solver
 from mercer.solvers.sites import Sites
+from mercer.solvers.vecchia import Vecchia
 
 # In rows of a plain Vecchia approximation; see `Solver.plan`.
-PILOT_BUDGET, FINAL_BUDGET = 6_000, 200_000
+PILOT_BUDGET, _SHARP_BUDGET, FINAL_BUDGET = 6_000, 20_000, 200_000
 _PILOT_SITES = 150_000
 # In log likelihood for each parameter. Sampling error alone is about 1/2.
-ROUGH, _FINE, _FINEST = 0.05, 0.05, 2e-4
+ROUGH, _FINE, _FINEST = 0.1, 0.1, 2e-4
 _NOISE_SHARE = 0.1
 
 
@@ -90,10 +91,17 @@ class Learner:
         return self.stage(self.solver or auto.for_pilot(self.sites, kernel), kernel, noise, PILOT_BUDGET)
 
     def evidence(self, coordinates: Coordinates, stage: Stage) -> Evidence:
-        return Evidence(coordinates, stage.plan, self.scatter, len(self.sites), self.scalable(coordinates), self.cautious)
+        return Evidence(
+            coordinates, stage.plan, self.scatter, len(self.sites), self.scalable(coordinates), self.cautious
+        )
 
     def descend(
-        self, coordinates: Coordinates, stage: Stage, start: Evaluation | Array | None, tolerance: float, rival: float = np.inf
+        self,
+        coordinates: Coordinates,
+        stage: Stage,
+        start: Evaluation | Array | None,
+        tolerance: float,
+        rival: float = np.inf,
     ) -> Minimum[Evaluation]:
         """From θ, or from an evaluation on this stage."""
         evidence = self.evidence(coordinates, stage)
@@ -127,7 +135,9 @@ class Learner:
         stage = self.pilot(*coordinates.at(np.zeros(coordinates.size)))
         return self.settle(coordinates, stage, self.scan(self.evidence(coordinates, stage)))
 
-    def settle(self, coordinates: Coordinates, stage: Stage, start: Evaluation | Array | None) -> tuple[Minimum[Evaluation], Stage]:
+    def settle(
+        self, coordinates: Coordinates, stage: Stage, start: Evaluation | Array | None
+    ) -> tuple[Minimum[Evaluation], Stage]:
         """Descend, and again with new neighbours for as long as the learned metric changes them much."""
         for replans in range(3, -1, -1):
             found = self.descend(coordinates, stage, start, _FINEST if self._is_whole(stage) else ROUGH)
@@ -140,19 +150,36 @@ class Learner:
     def _is_whole(self, stage: Stage) -> bool:
         return stage.solver.exact and len(self.sites) <= stage.budget and not self.cautious
 
-    def polish(self, found: Minimum[Evaluation], stage: Stage, solver: Solver | None = None) -> Minimum[Evaluation]:
+    def sharpen(self, found: Minimum[Evaluation], stage: Stage) -> tuple[Minimum[Evaluation], Stage]:
+        """Go on with a low-rank part, where neighbours alone cannot average the noise or surround a point."""
+        at = found.point
+        if self.solver or stage.solver.exact:
+            return found, stage
+        solver = auto.approximate(self._pilot_sites, at.kernel, at.noise, self.seed, auto.LEARNING_RANK)
+        if solver == stage.solver:
+            return found, stage
+        # The function may prove less smooth than it seems so far, and neighbours make up for any rank.
+        sharper = self.stage(Vecchia(rank=auto.LEARNING_RANK), at.kernel, at.noise, _SHARP_BUDGET)
+        return self.settle(at.evidence.coordinates, sharper, at.theta)
+
+    def polish(self, found: Minimum[Evaluation], stage: Stage) -> Minimum[Evaluation]:
         if self._is_whole(stage):
             return found
         tick("polishing the parameters")
         at = found.point
-        solver = solver or self.solver or auto.for_learning(self.sites, at.kernel, at.noise, self.seed)
+        solver = self.solver or auto.for_polish(self.sites, at.kernel) or stage.solver
         final = self.stage(solver, at.kernel, at.noise, FINAL_BUDGET)
-        return self.descend(at.evidence.coordinates, final, at.theta, _FINEST if solver.exact else _FINE)
+        return self.descend(
+            at.evidence.coordinates, final, at.theta, _FINEST if solver.exact and not self.cautious else _FINE
+        )
 
     @own_threads()
     def learn(self, kernel: Kernel) -> Minimum[Evaluation]:
         tick("learning the parameters")
-        return self.polish(*self.first_fit(self.coordinates(kernel)))
+        found, stage = self.first_fit(self.coordinates(kernel))
+        if not auto.for_polish(self.sites, found.point.kernel):
+            found, stage = self.sharpen(found, stage)
+        return self.polish(found, stage)
 
 
 def best_of(evaluations: Iterable[Evaluation | None]) -> Evaluation | None:

@@ -16,14 +16,12 @@ from mercer.inference.optimiser import Minimum
 from mercer.inputs import Array, Column
 from mercer.kernels import RBF, Kernel, Learn, Matern
 from mercer.kernels.radial import column_scales
-from mercer.solvers import auto
 
 _SMOOTHNESS = (0.5, 1.5, 2.5, np.inf)
 _MOST_SCALES = 3
 _MOST_ROTATED_COLUMNS = 3
 _ROWS_PER_PARAMETER = 8
 _PRICE, _MARGIN = 1.5, 0.3  # in log likelihood: of a parameter, and of any change
-_SECOND_BUDGET = 40_000
 
 
 @dataclass(frozen=True)
@@ -138,26 +136,25 @@ class _Search:
                 new = replace(smooth, nu=1.5, lengthscale=stretch * kept[at].lengthscale)
                 yield [*kept, replace(new, variance=share * scale.variance)]
 
-    def look_closer(self) -> Any:
-        """Where neighbours alone judge poorly, go over the smoothness again with the solver that will be used."""
-        learner, at = self._learner, self._found.point
-        if learner.solver or self._stage.solver.exact:
-            return None
-        solver = auto.for_learning(learner.sites, at.kernel, at.noise, learner.seed)
-        if not auto.neighbours_suffice(learner.sites, at.kernel, at.noise, learner.seed):
-            stage = learner.stage(solver, at.kernel, at.noise, _SECOND_BUDGET)
-            self._accept(self._scales, learner.descend(at.evidence.coordinates, stage, at.theta, ROUGH), stage)
-            self.choose_smoothness()
-            return None
-        return solver
+    def _sharpen(self) -> bool:
+        """Change to a better approximation of the likelihood, if there is need."""
+        found, stage = self._learner.sharpen(self._found, self._stage)
+        changed = stage is not self._stage
+        self._accept(self._scales, found, stage)
+        return changed
 
     def run(self) -> Minimum[Evaluation]:
         self.free_axes()
+        # A sharper stage takes fewer rows. On a map that would hide the finest scale, so there it comes last.
+        is_map = self._width <= _MOST_ROTATED_COLUMNS
+        if not is_map:
+            self._sharpen()
         self.choose_smoothness()
         self.rotate()
         self.add_scales()
-        solver = self.look_closer()
-        return self._learner.polish(self._found, self._stage, solver)
+        if is_map and self._sharpen():
+            self.choose_smoothness()
+        return self._learner.polish(self._found, self._stage)
 
 
 @own_threads()

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mercer.engine.simd import padded
 from mercer.engine.tree import Tree
 from mercer.inputs import Array
 from mercer.kernels import Kernel
@@ -17,10 +18,11 @@ from mercer.solvers.vecchia import MOST_RANK, LowRank, Vecchia, negligible
 
 # The most sites for the dense solver: for many evaluations; for a few; and for one, where products are slow.
 _SMALL, _MEDIUM, _LARGE = 1000, 2500, 6000
-_PROBES = 256
+_PROBES, _MANY_NEIGHBORS = 128, 120
 # An excess in log predictive variance of 0.01 is an error in the mean of 0.1 sd.
 _EXCESS = 0.01
-_LEARNING_RANK, _FINAL_RANK = 256, 1024
+_FEW_CENTRES, LEARNING_RANK, _JOINT_RANKS = 32, 128, (0, 64, 128, 256, 512, 1024)
+_MANY = 50_000  # sites, from which a low-rank part alone may go to a higher rank
 
 
 def for_pilot(sites: Sites, kernel: Kernel) -> Solver:
@@ -28,17 +30,18 @@ def for_pilot(sites: Sites, kernel: Kernel) -> Solver:
     return _exact(sites, kernel, _SMALL) or Vecchia()
 
 
+def for_polish(sites: Sites, kernel: Kernel) -> Solver | None:
+    """An exact solver for the last few steps of learning, if one is affordable."""
+    return _exact(sites, kernel, _MEDIUM)
+
+
 def for_learning(sites: Sites, kernel: Kernel, noise: float, seed: int) -> Solver:
-    return _exact(sites, kernel, _MEDIUM) or _approximate(_Trial(sites, kernel, noise, seed), _LEARNING_RANK)
+    return for_polish(sites, kernel) or approximate(sites, kernel, noise, seed, 2 * LEARNING_RANK)
 
 
 def for_prediction(sites: Sites, kernel: Kernel, noise: float, seed: int) -> Solver:
     exact = _exact(sites, kernel, _MEDIUM if is_near_linear(kernel, sites.X) else _LARGE)
-    return exact or _approximate(_Trial(sites, kernel, noise, seed), _FINAL_RANK)
-
-
-def neighbours_suffice(sites: Sites, kernel: Kernel, noise: float, seed: int) -> bool:
-    return _Trial(sites, kernel, noise, seed).neighbours_suffice()
+    return exact or approximate(sites, kernel, noise, seed, MOST_RANK if len(sites) > _MANY else _JOINT_RANKS[-1])
 
 
 def _exact(sites: Sites, kernel: Kernel, most: int) -> Solver | None:
@@ -47,19 +50,23 @@ def _exact(sites: Sites, kernel: Kernel, most: int) -> Solver | None:
     return Dense() if len(sites) <= most else None
 
 
-def _approximate(trial: "_Trial", most_with_neighbours: int) -> Solver:
-    sites, neighbors = trial.sites, Vecchia().neighbors
-    most = min(MOST_RANK, 2 * most_with_neighbours, len(sites) // 4)
-    few = trial.centres(32)
-    if len(few) < 32:
+def approximate(sites: Sites, kernel: Kernel, noise: float, seed: int, most_rank: int) -> Solver:
+    """Neighbours, a low-rank part, or both: whichever is cheapest and predicts some sites as well as any."""
+
+    def centres(most: int) -> Array:
+        return choose_centres(sites.X, kernel, min(most, len(sites) // 4), negligible(sites, noise), seed)[0]
+
+    if len(few := centres(_FEW_CENTRES)) < _FEW_CENTRES:
         return LowRank(len(few), exact_mean=True)
-    if trial.neighbours_suffice():
-        return Vecchia()
-    centres = trial.centres(most)
-    if trial.log_variance(0, centres) - trial.log_variance(neighbors, centres) < _EXCESS / 4:
-        return LowRank(len(centres), exact_mean=True)
-    ranks = [rank for rank in (0, 64, 128, 256, 512, 1024) if rank <= min(most_with_neighbours, len(centres))]
-    logs = np.array([trial.log_variance(neighbors, centres[:rank]) for rank in ranks])
+    trial, plain = _Trial(sites, kernel, noise, seed), Vecchia()
+    if trial.log_variance(plain.neighbors) - trial.log_variance(_MANY_NEIGHBORS) < _EXCESS:
+        return plain
+    rank = trial.take_centres(centres(most_rank))
+    if trial.log_variance(0, rank) - trial.log_variance(plain.neighbors, rank) < _EXCESS / 4:
+        return LowRank(rank, exact_mean=True)
+    ranks = [one for one in _JOINT_RANKS if one < rank] + [rank] * (rank <= _JOINT_RANKS[-1])
+    # The values at the centres are not known but estimated, which costs about a site each.
+    logs = np.array([trial.log_variance(plain.neighbors, one) + one / len(sites) for one in ranks])
     return Vecchia(rank=ranks[int(np.argmax(logs < logs.min() + _EXCESS / 2))])
 
 
@@ -67,22 +74,25 @@ class _Trial:
     """How well some sites can be predicted from the others, by various means."""
 
     def __init__(self, sites: Sites, kernel: Kernel, noise: float, seed: int) -> None:
-        self.sites, self._kernel, self._noise, self._seed = sites, kernel, noise, seed
+        self._sites, self._kernel, self._noise = sites, kernel, noise
         probes = np.random.default_rng(seed).choice(len(sites), min(_PROBES, len(sites)), replace=False)
         points, self._probes = principal_coordinates(sites.X, kernel)(sites.X), probes.astype(np.int32)[:, None]
-        self._nearest = Tree(points).nearest(points[probes], min(120, len(sites) - 1), besides=self._probes)
+        self._nearest = Tree(points).nearest(points[probes], min(_MANY_NEIGHBORS, len(sites) - 1), besides=self._probes)
 
-    def centres(self, most: int) -> Array:
-        return choose_centres(self.sites.X, self._kernel, most, negligible(self.sites, self._noise), self._seed)[0]
+    def _piece(self, neighbors: int) -> Piece:
+        return Piece.of(np.hstack([self._nearest[:, :neighbors], self._probes]), len(self._sites), compact=True)
 
-    def neighbours_suffice(self) -> bool:
-        return self.log_variance(Vecchia().neighbors) - self.log_variance(120) < _EXCESS
+    def take_centres(self, centres: Array) -> int:
+        features, self._rows = Features(self._kernel, centres), self._piece(Vecchia().neighbors).rows
+        self._features = features(self._sites.X[self._rows])
+        return features.rank
 
-    def log_variance(self, neighbors: int, centres: Array | None = None) -> float:
-        """The mean log variance of a probe given its neighbours, and given the function's value at the centres."""
-        piece = Piece.of(np.hstack([self._nearest[:, :neighbors], self._probes]), len(self.sites), compact=True)
-        near = self.sites.subset(piece.rows)
-        features = Features(self._kernel, centres)(near.X) if centres is not None and len(centres) else None
+    def log_variance(self, neighbors: int, rank: int = 0) -> float:
+        """The mean log variance of a probe, given its neighbours and the function's values at the first centres."""
+        piece = self._piece(neighbors)
+        near = self._sites.subset(piece.rows)
+        places = np.searchsorted(self._rows, piece.rows) if rank else None
+        features = np.ascontiguousarray(self._features[places, : padded(rank)]) if rank else None
         _, variances = Conditionals(self._kernel, near.X, near.noise(self._noise), piece.members, features).regress()
         if not (variances > 0).all():
             raise np.linalg.LinAlgError("A conditional variance is not positive.")

@@ -1,14 +1,12 @@
 """Compare an approximate factor's predictions with richer ones at some probes, and mend what that shows."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mercer.engine.progress import tick
 from mercer.engine.tree import Tree
 from mercer.inputs import Array
-from mercer.linalg.krylov import conjugate_gradients
 from mercer.solvers.base import Factor, Prediction
 from mercer.solvers.neighborhoods import principal_coordinates
 from mercer.solvers.trend_fit import TrendFit
@@ -16,9 +14,9 @@ from mercer.solvers.trend_fit import TrendFit
 TOLERANCE = 0.1
 """The error that the automatic choice aims for: of means in predictive sds, and of sds relative to themselves."""
 
-_PROBES, _EXACT_PROBES = 96, 24
-_REFERENCE = 4  # times the neighbours
-_SD_ERROR = 0.04
+_PROBES = 48
+_NEAR_REFERENCE, _FAR_REFERENCE = 4, 16  # times the neighbours
+_SD_ERROR = 0.02
 
 
 @dataclass(frozen=True)
@@ -39,38 +37,32 @@ class Check:
         return prior * np.divide(variance, prior, out=np.zeros(len(prior)), where=prior > 0) ** self.exponent
 
 
-def check(
-    factor: Factor, fit: TrendFit, seed: int, means: bool, sds: bool, multiply: Callable[[Array], Array] | None
-) -> Check:
-    """Tighten the means, the sds or both. `multiply`, the product with C, makes the reference for sds exact."""
+def check(factor: Factor, fit: TrendFit, seed: int, means: bool, sds: bool) -> Check:
+    """Measure, and tighten, the factor's means, its sds or both."""
     tick("checking the approximation")
-    X = _probes(factor, seed)
-    kernel, noise = factor.kernel, float(np.median(factor.sites.noise(factor.noise)))
-    prior = kernel.gram(X).diagonal()
-    reference = factor.richer(_REFERENCE).predict(X, kernel)
+    X, kernel = _probes(factor, seed), factor.kernel
+    noise, prior = float(np.median(factor.sites.noise(factor.noise))), kernel.gram(X).diagonal()
     # Variances far below the noise matter little, and are mostly rounding where there is no noise.
     floor = 1e-4 * noise + 1e-9 * prior + 1e-300
     scales = np.sqrt(fit.squares / max(fit.freedom, 1)) + 1e-300
 
-    def errors(prediction: Prediction) -> tuple[float, float]:
+    def errors(prediction: Prediction, reference: Prediction) -> tuple[float, float]:
         shift = (prediction.columns - reference.columns) @ fit.residuals / scales
         mean_error = np.sqrt(np.mean(shift**2 / (np.abs(reference.variance) + noise)[:, None], axis=0)).max()
         return float(mean_error) * means, _sd_error(prediction.variance, reference.variance, floor) * sds
 
-    richness, prediction = 1, factor.predict(X, kernel)
-    mean_error, sd_error = errors(prediction)
-    if mean_error > TOLERANCE or (sd_error > _SD_ERROR and multiply is None):
-        richness, prediction = 2, factor.richer(2).predict(X, kernel)
-        mean_error, sd_error = errors(prediction)
-    if sd_error <= _SD_ERROR / 2:
-        return Check(richness, 1.0, mean_error, sd_error)
-    rows = slice(_EXACT_PROBES if multiply else None)
-    variance, prior, floor = np.abs(prediction.variance[rows]), prior[rows], floor[rows]
-    exact = _exact_variances(factor, multiply, X[rows], prior, variance) if multiply else np.abs(reference.variance)
-    ours, theirs = (np.log((one + floor) / (prior + floor)) for one in (variance, exact))
-    exponent = float(np.clip(ours @ theirs / (ours @ ours or 1.0), 1.0, 3.0))
-    sd_error = _sd_error(Check(exponent=exponent).corrected(variance, prior), exact, floor)
-    return Check(richness, exponent, mean_error, sd_error)
+    prediction = factor.predict(X, kernel)
+    mean_error, sd_error = errors(prediction, factor.richer(_NEAR_REFERENCE).predict(X, kernel))
+    if mean_error <= TOLERANCE / 2 and sd_error <= _SD_ERROR:
+        return Check(1, 1.0, mean_error, sd_error)
+    reference = factor.richer(_FAR_REFERENCE).predict(X, kernel)
+    richness = 2 if errors(prediction, reference)[0] > TOLERANCE else 1
+    prediction = factor.richer(richness).predict(X, kernel)
+    variance, wanted = np.abs(prediction.variance), np.abs(reference.variance)
+    ours, theirs = (np.log((one + floor) / (prior + floor)) for one in (variance, wanted))
+    found = Check(richness, float(np.clip(ours @ theirs / (ours @ ours or 1.0), 1.0, 3.0)) if sds else 1.0)
+    mean_error, sd_error = errors(Prediction(prediction.columns, found.corrected(variance, prior)), reference)
+    return replace(found, mean_error=mean_error, sd_error=sd_error)
 
 
 def _probes(factor: Factor, seed: int) -> Array:
@@ -84,9 +76,3 @@ def _probes(factor: Factor, seed: int) -> Array:
 
 def _sd_error(variance: Array, reference: Array, floor: Array) -> float:
     return float(np.sqrt(np.mean((np.sqrt((np.abs(variance) + floor) / (np.abs(reference) + floor)) - 1) ** 2)))
-
-
-def _exact_variances(factor: Factor, multiply: Callable[[Array], Array], X: Array, prior: Array, bound: Array) -> Array:
-    cross = factor.kernel.gram(factor.sites.X, X).dense()
-    result = conjugate_gradients(multiply, factor.solve, cross, lambda _, energy: energy <= 0.005 * bound, 40)
-    return np.clip(prior - np.einsum("ij,ij->j", cross + result.residual, result.solution), 0.0, bound)

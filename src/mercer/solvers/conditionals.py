@@ -7,13 +7,17 @@ from typing import Any, Self
 import numpy as np
 
 from mercer.engine.blocks import BlockCholesky, Blocks
-from mercer.engine.gram import pulled
+from mercer.engine.gram import Gram, pulled
 from mercer.engine.neighbor_rows import subtract_inner_products
+from mercer.engine.pairs import take
 from mercer.engine.threads import spans, thread_map, thread_sum
 from mercer.inputs import Array
 from mercer.kernels import Kernel
+from mercer.linalg.blas import subtract_square
+from mercer.linalg.cholesky import Cholesky
 
 _PAIRS_PER_TASK = 1 << 17
+_LARGEST_IN_LANES = 200
 
 
 @dataclass(frozen=True)
@@ -67,8 +71,27 @@ class Conditionals:
             cholesky = self._factorise(blocks, values, overwrite=True)
             contrasts[rows], variances[rows] = blocks.from_lanes(cholesky.contrasts), cholesky.variances
 
-        thread_map(some, self._tasks)
+        def one(row: int) -> None:
+            contrasts[row], variances[row] = self._regress_large(self._members[row])
+
+        if self._members.shape[1] > _LARGEST_IN_LANES and part is None:
+            thread_map(one, range(len(variances)))
+        else:
+            thread_map(some, self._tasks)
         return contrasts, variances
+
+    def _regress_large(self, members: Array) -> tuple[Array, float]:
+        """By LAPACK, since a vector of such blocks would not fit in cache."""
+        places = np.flatnonzero(members != members[-1])
+        chosen = np.append(members[places], members[-1])
+        block = Gram(self._kernel, take(self._points, chosen)).dense(lower=True)
+        block[np.diag_indices(len(chosen))] += self._noise[chosen]
+        if self._features is not None:
+            subtract_square(block, self._features[chosen])
+        cholesky, contrasts = Cholesky(block[:-1, :-1]), np.zeros(len(members))
+        explained = np.sum(cholesky.whiten(block[-1:, :-1]) ** 2)
+        contrasts[places], contrasts[-1] = -cholesky.unwhiten(block[-1:, :-1])[0], 1.0
+        return contrasts, block[-1, -1] - explained
 
     def gradient(self, weights: Array, couplings: Callable[[slice], tuple[Array, Array]], noise_slope: Array) -> Any:
         """The gradient of Σ weight · (t log d + |z|²) through K and the noise, and the vectors h.

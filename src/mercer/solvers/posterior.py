@@ -79,18 +79,18 @@ class Posterior:
         shared = fit.root, fit.squares, fit.log_determinant, sds
         if not self.solver.refines:
             weights = factor.solve(self.sites.columns @ fit.residuals)
-            checked = Check() if self.solver.exact else check(factor, fit, self._seed, True, with_sds, None)
+            checked = Check() if self.solver.exact else check(factor, fit, self._seed, True, with_sds)
             return Solution(weights, fit.coefficients, *shared, error=checked.mean_error, check=checked)
         self._sums = Sums(self.kernel, self.sites.X, sds, self._seed)
         refinement = Refinement(factor, fit, self._sums)
         best = refinement.run()
         if not best.method or best.error > TOLERANCE:
-            checked = check(factor, fit, self._seed, True, with_sds, None)
+            checked = check(factor, fit, self._seed, True, with_sds)
             if not best.method or checked.mean_error < best.error:
                 return Solution(
                     refinement.start.weights, fit.coefficients, *shared, error=checked.mean_error, check=checked
                 )
-        checked = check(factor, fit, self._seed, False, True, refinement.direct) if with_sds else Check()
+        checked = check(factor, fit, self._seed, False, True) if with_sds else Check()
         squares = np.maximum(np.einsum("ij,ij->j", self.sites.targets, best.weights), 0.0)
         facts = fit.log_determinant, sds, best.method, best.iterations, best.error, checked
         return Solution(best.weights, best.coefficients, fit.root, squares, *facts)

@@ -1,6 +1,6 @@
 """From an approximate factor to the exact weights, by conjugate gradients on the quickest product that will do."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import count
@@ -20,7 +20,8 @@ _PROBES = 256
 # Root mean square errors at the sites, in predictive sds: of a product, and of the solution by the cost of a step.
 _PRODUCT_ERROR = 1e-3
 _FEW_SITES_ERROR, _FAST_ERROR, _DIRECT_ERROR = 1e-9, 2e-4, 1e-3
-_MOST_ITERATIONS, _MOST_PAIRS = 400, 3e11
+_WORST_ERROR = 5e-3
+_PATIENCE, _MOST_ITERATIONS, _MOST_PAIRS = 50, 400, 3e11
 
 
 class Sums:
@@ -84,8 +85,6 @@ class Refinement:
         self._right = self._sites.columns @ fit.residuals
         self._trend = np.ascontiguousarray(self._sites.trend)
         self._projector = factor.solve(self._trend @ fit.root) @ fit.root.T if self._trend.size else self._trend
-        self.direct: Callable[[Array], Array] | None = None
-        """The product with C, if it was done by direct sums, which take many vectors for the price of a few."""
 
     @cached_property
     def start(self) -> Refined:
@@ -109,13 +108,13 @@ class Refinement:
             multiply = partial(self._multiply, product)
             for _ in range(4 if rough else 1):
                 right = self._right - self._noise * weights - (precise @ weights if rough else image)
-                done = partial(self._done, tolerance)
+                done = partial(self._done, tolerance, count(iterations))
                 result = conjugate_gradients(multiply, self._precondition, right, done, limit - iterations)
                 weights, iterations = weights + result.solution, iterations + result.iterations
                 found = self._judged(weights, self._trend_of(result.residual), product.name, iterations)
                 best = found if found.error < best.error or not best.method else best
-                if found.error <= 2.5 * _PRODUCT_ERROR or iterations >= limit:
-                    self.direct = multiply if product.name == "direct sums" else None
+                reached = self._sums.size(self._without_trend(result.residual))
+                if found.error <= 2 * _PRODUCT_ERROR + 1.5 * reached or iterations >= limit:
                     return best
         return best
 
@@ -148,8 +147,10 @@ class Refinement:
     def _precondition(self, residual: Array) -> Array:
         return self._factor.solve(self._without_trend(residual))
 
-    def _done(self, tolerance: float, residual: Array, energy: Array) -> Array:
+    def _done(self, tolerance: float, steps: Iterator[int], residual: Array, energy: Array) -> Array:
         """A residual must be small both at the sites and in the norm that weighs what gaps will amplify."""
+        if tolerance >= _FAST_ERROR:  # the longer it takes, the less the last digit is worth
+            tolerance = min(tolerance * max(next(steps) / _PATIENCE, 1.0) ** 2, _WORST_ERROR)
         at_sites = np.mean(self._without_trend(residual) ** 2, axis=0) <= (tolerance * self._sums.sds) ** 2
         return at_sites & (energy <= tolerance**2 * self._fit.squares)
 

@@ -41,7 +41,7 @@ class Vecchia(Solver):
     def __post_init__(self) -> None:
         _require_count("neighbors", self.neighbors, 1)
         _require_count("rank", self.rank, 0)
-        _require_count("prediction_neighbors", self.prediction_neighbors or 1, 1)
+        _require_count("prediction_neighbors", 1 if self.prediction_neighbors is None else self.prediction_neighbors, 1)
 
     def plan(self, sites: Sites, kernel: Kernel, noise: float, seed: int, budget: int | None = None) -> Plan:
         if self.rank:
@@ -90,6 +90,8 @@ class LowRank(Solver):
         _require_count("rank", 1 if self.rank is None else self.rank, 1)
         if self.rank is not None and self.centers is not None:
             raise ValueError("Give LowRank a rank or centers, not both.")
+        if self.centers is not None and not len(self.centers):
+            raise ValueError("centers must hold at least one point.")
 
     def plan(self, sites: Sites, kernel: Kernel, noise: float, seed: int, budget: int | None = None) -> Plan:
         rank = min(self.rank or MOST_RANK, len(sites)) if self.centers is None else len(self.centers)

@@ -217,7 +217,7 @@ class VecchiaFactor(Factor):
         Returns the sites involved, the blocks (in which new points follow those sites), their contrasts and
         variances, and the contrasts of the features.
         """
-        piece = Piece.of(np.maximum(neighbors, neighbors[:, :1]), len(self.sites), compact=True)
+        piece = Piece.of(np.where(neighbors < 0, neighbors[:, :1], neighbors), len(self.sites), compact=True)
         sites = np.asarray(piece.rows)
         own = np.arange(len(X)) + len(sites)
         members = np.where(neighbors < 0, -1, piece.members)
