@@ -76,6 +76,36 @@ def statsmodels_logistic(rows, columns):
     return figures(fit, rows)
 
 
+def correlated_regression(rows):
+    """Noisy waves over scattered places, whose coordinates follow three explanatory columns."""
+    X, y = regression(rows, 3)
+    places = np.random.default_rng(1).uniform(size=(rows, 2))
+    return np.hstack([X, places]), y + np.sin(9 * places).sum(axis=1)
+
+
+def mercer_gls(rows):
+    from mercer import LinearModel
+    from mercer.kernels import Matern
+
+    X, y = correlated_regression(rows)
+    kernel = Matern(nu=0.5, lengthscale=0.2, variance=1, columns=[3, 4])
+    return figures(lambda: inference(LinearModel("~ x0 + x1 + x2", kernel=kernel, noise=1).fit(X, y)), rows)
+
+
+def statsmodels_gls(rows):
+    import statsmodels.api as sm
+    from scipy.spatial.distance import cdist
+
+    X, y = correlated_regression(rows)
+
+    def fit():
+        covariance = np.exp(cdist(X[:, 3:], X[:, 3:]) / -0.2) + np.eye(rows)
+        result = sm.GLS(y, sm.add_constant(X[:, :3]), covariance).fit()
+        return result.params, result.bse
+
+    return figures(fit, rows)
+
+
 def mercer_line(rows):
     from mercer import MeasurementErrorModel
 
@@ -127,6 +157,11 @@ def least_squares(rows, columns, speedup):
 def logistic(rows, columns):
     peer = run_peer("statsmodels", statsmodels_logistic, rows, columns)
     yield from raced(run(mercer_logistic, rows, columns), peer, speedup=2)
+
+
+@case("linear-correlated-5000", 5_000)
+def generalised_least_squares(rows):
+    yield from raced(run(mercer_gls, rows), run_peer("statsmodels", statsmodels_gls, rows), speedup=2)
 
 
 @case("linear-noisy-inputs-100", 100, speedup=2)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from mercer import GPRegressor, LinearModel, MercerWarning, likelihoods, solvers
-from mercer.kernels import Matern
+from mercer.kernels import RBF, Matern
 
 PLACE = ["east", "north"]
 
@@ -76,17 +76,19 @@ def test_a_learned_kernel_is_that_of_universal_kriging(data):
     model = LinearModel("y ~ a", kernel=exponential()).fit(data)
     gp = GPRegressor(exponential(), trend=["a"]).fit(data[[*PLACE, "a"]], data.y)
     assert_allclose([model.kernel_.lengthscale, model.noise_], [gp.kernel_.lengthscale, gp.noise_], rtol=0.02)
-    assert_allclose(model.coefficients()[["estimate", "std_error"]].T, [gp.trend_coef_, gp.trend_se_], rtol=0.02)
+    assert_allclose(model.coefficients().estimate, gp.trend_coef_, rtol=0.01)
+    assert_allclose(model.standard_errors_[1], gp.trend_se_[1], rtol=0.15)
+    assert 1.05 < model.standard_errors_[0] / gp.trend_se_[0] < 2  # The intercept feels the doubt about the range.
     assert_allclose(model.aic_, 2 * 4 - 2 * model.log_likelihood_)
     assert "Matern" in model.summary()
 
 
 def test_intervals_cover_where_those_of_least_squares_do_not():
     rng, covered = np.random.default_rng(0), []
-    for data in (survey(rng, 100) for _ in range(60)):
+    for data in (survey(rng, 100) for _ in range(40)):
         fits = (LinearModel("y ~ a", kernel=kernel).fit(data) for kernel in (exponential(), None))
-        covered.append([fit.contrast("a = 2").p_value.item() > 0.05 for fit in fits])
-    ours, plain = np.mean(covered, axis=0)
+        covered.append([fit.contrast("Intercept = 1, a = 2").p_value > 0.05 for fit in fits])
+    ours, plain = np.mean(covered, axis=(0, 2))
     assert plain < 0.8 < 0.88 < ours
 
 
@@ -114,6 +116,16 @@ def test_rows_at_one_place_can_differ_in_their_columns(data):
     visits = pd.concat([data, data.assign(a=data.a + 1, y=data.y + 2.5)], ignore_index=True)
     model = LinearModel("y ~ a + soil", kernel=exponential(lengthscale=0.2, variance=1), noise=0.25).fit(visits)
     assert_allclose(model.coef_, sm.GLS(visits.y.to_numpy(), design(visits), covariance(visits)).fit().params[1:])
+
+
+def test_a_factor_needs_no_columns_of_its_own(data):
+    kernels = 2 * exponential(lengthscale=0.2, variance=1), exponential(lengthscale=0.2, variance=2)
+    assert_allclose(*(LinearModel("y ~ a", kernel=kernel, noise=1).fit(data).covariance_ for kernel in kernels))
+
+
+def test_noisy_errors_under_a_smooth_kernel_without_noise_draw_a_warning(data):
+    with pytest.warns(MercerWarning, match="Leave noise out"):
+        LinearModel("y ~ a", kernel=RBF(columns=PLACE, lengthscale=1), noise=0).fit(data)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mercer
-from mercer import GPRegressor
+from mercer import GPRegressor, MercerWarning
 from mercer.kernels import RBF, Matern
 from mercer.models.gp.input_noise import averaged
 
@@ -100,6 +100,11 @@ def test_a_fit_with_x_noise_can_be_saved_checked_and_extended(fitted, tmp_path):
     new, later, _ = readings(np.random.default_rng(1), 200, 2)
     loaded.update(new, later, x_noise=X_SD**2)
     assert 0.9 < coverage(loaded.leave_one_out(), np.append(y, later)).mean() < 0.99
+
+
+def test_errors_as_large_as_the_length_scale_draw_a_warning(fitted):
+    with pytest.warns(MercerWarning, match="x_noise is too large"):
+        GPRegressor(RBF()).fit(*fitted[1:], x_noise=1.0)
 
 
 @pytest.mark.parametrize(

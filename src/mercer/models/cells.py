@@ -20,7 +20,10 @@ def per_cell(given: Any, rows: int | None, schema: Schema, name: str, default: f
     labels = given.columns if hasattr(given, "columns") else given.index if hasattr(given, "iloc") else ()
     if schema.names and set(labels) == set(schema.names):
         given = given[list(schema.names)]
-    values = np.asarray(given, float)
+    try:
+        values = np.asarray(given, float)
+    except ValueError as error:
+        raise ValueError(f"{name} must hold numbers ({error}).") from None
     if values.shape in ((), (schema.width,)):
         values = values.reshape(1, -1)
     elif values.shape == (rows,):

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import ndtri, roots_hermitenorm
 
 from mercer.engine.progress import tick
-from mercer.inputs import Array, MercerWarning, Schema
+from mercer.inputs import Array, MercerWarning, Schema, warn
 from mercer.models.cells import input_variances
 from mercer.models.observations import Observations
 
@@ -25,6 +25,7 @@ _FIT_NODES, _PREDICTION_NODES = 16, 64
 _MOST_ON_AXIS = 24
 _POINTS_AT_ONCE = 2**20
 _PILOT_FITS = 2
+_LARGEST_FLATTENING = 0.3  # of the sd of y
 
 
 def as_input_sds(x_noise: Any, rows: int, schema: Schema) -> Array:
@@ -73,6 +74,11 @@ def learn_effects(rows: Observations, sds: Array, fit: Callable[[Observations], 
             warnings.simplefilter("ignore", MercerWarning)  # the last fit repeats any that still apply
             mean = fit(corrected(rows, effects))
         effects = effects_on(rows, sds, mean)
+    if effects[:, 0].std() > _LARGEST_FLATTENING * rows.y.std() > 0:
+        warn(
+            "x_noise is too large beside the function's length scale for its effects to be undone, so the fit may "
+            "overshoot. Check that x_noise is a variance in X's units, or leave it out to model y given the noisy X."
+        )
     return effects
 
 

@@ -1,5 +1,6 @@
 """Generalised least squares, for errors that are a Gaussian process plus noise."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,15 +8,19 @@ import numpy as np
 from scipy import stats
 
 from mercer.engine.memory import require_memory
-from mercer.inference.evidence import Scatter
+from mercer.engine.progress import tick
+from mercer.inference.evidence import Evaluation, Scatter
 from mercer.inference.learning import Learner
+from mercer.inference.optimiser import Minimum
 from mercer.inputs import Array, Schema, as_points, warn
 from mercer.kernels import Kernel, Learn
+from mercer.kernels.base import Leaf
 from mercer.linalg.cholesky import semidefinite_root
 from mercer.models.gp.doubts import doubt_given_values
 from mercer.models.gp.fitting import JITTERS, with_jitter
 from mercer.models.linear.base import require_rows
 from mercer.models.linear.design import as_frame, as_intervals, as_response
+from mercer.models.linear.estimates import matrix_root
 from mercer.models.linear.fits import Fit, Rows, gaussian, gaussian_fit, moved
 from mercer.models.linear.responses import Responses
 from mercer.solvers import Solver
@@ -25,6 +30,7 @@ from mercer.solvers.trend_fit import TrendFit
 
 _METHOD = "Generalised least squares"
 _MOST_JOINT_ROWS = 200
+_LARGEST_SD = 2.0  # of the logarithm of a parameter that the data barely determine
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ class Correlation:
     level: float
     schema: Schema
     method: str
+    widening: Array
+    """The root of β's covariance is multiplied by this, as the kernel is not known exactly."""
 
     def at(self, X: Any, exposure: Array) -> tuple[Kernel, Sites]:
         """The kernel for these rows, and their sites, as yet without columns."""
@@ -94,13 +102,15 @@ def kernel_inputs(kernel: Kernel, X: Any, has_formula: bool) -> tuple[Kernel, Ar
     """The kernel and the columns that it may read. A formula's frame can hold anything, so it reads only its own."""
     if not has_formula:
         return kernel, *as_points(X)
-    if any(leaf.columns is None for leaf in kernel.leaves()):
-        raise ValueError("With a formula, say which columns the kernel acts on, as in Matern(columns=['x', 'y']).")
     frame = as_frame(X)
     whole = Schema(tuple(frame.columns), (False,) * len(frame.columns))
-    kernel = kernel.map_leaves(lambda leaf: leaf.having(columns=list(map(whole.label, whole.positions(leaf.columns)))))
-    used = {at for leaf in kernel.leaves() for at in whole.positions(leaf.columns)}
-    return kernel, *as_points(frame[[whole.label(at) for at in sorted(used)]])
+
+    def named(leaf: Leaf) -> list[str]:
+        return [] if leaf.columns is None else [whole.label(at) for at in whole.positions(leaf.columns)]
+
+    if not (used := list(dict.fromkeys(name for leaf in kernel.leaves() for name in named(leaf)))):
+        raise ValueError("With a formula, say which columns the kernel acts on, as in Matern(columns=['x', 'y']).")
+    return kernel.map_leaves(lambda leaf: leaf.having(columns=named(leaf) or None)), *as_points(frame[used])
 
 
 def fit_correlated(
@@ -126,28 +136,47 @@ def fit_correlated(
         learner = Learner(sites, no_scatter, schema, variance, noise, solver, seed)
         coordinates = learner.coordinates(kernel)
         fitted, shared = coordinates.at(np.zeros(coordinates.size))
+        scalable, widening = learner.scalable(coordinates), np.eye(first.basis.rank)
         if coordinates.size and first.residual_sum:
             found = learner.learn(kernel)
             if not found.converged:
                 warn("The search for the kernel's parameters did not converge. Give starts with Learn().")
             fitted, shared = found.point.kernel, found.point.noise
-        scalable = learner.scalable(coordinates)
+            if coordinates.size > scalable:
+                widening = _widening(found)
         doubt_given_values(fitted, shared, sites, variance, scalable)
         level = fitted.mean_variance(points) + shared
         forms, log_determinant, method = quadratic_forms(sites, fitted, shared, solver, seed)
         trend, log_determinant = TrendFit(level * forms, 0.0, count, 1), log_determinant - count * np.log(level)
         solution = replace(moved(first, trend.coefficients[:, 0], trend.root), residual_sum=float(trend.squares[0]))
+        if noise == 0 and solution.residual_sum > 1e4 * variance * count:
+            warn("The errors are too rough for this kernel and no noise, so the fit means little. Leave noise out.")
         if scalable and not any(map(_is_constrained, [noise, *(leaf.variance for leaf in kernel.leaves())])):
             result = replace(gaussian_fit(_METHOD, solution, count, log_determinant), extra_parameters=-1)
         else:
             misfit = count * np.log(2 * np.pi * level) + log_determinant + solution.residual_sum / level
             result = Fit(_METHOD, solution, gaussian(level), count, float(-misfit / 2), level)
-        learned = result.extra_parameters + coordinates.size
-        return replace(result, extra_parameters=learned), Correlation(fitted, shared, jitter, level, schema, method)
+        result = replace(result, extra_parameters=result.extra_parameters + coordinates.size)
+        return result, Correlation(fitted, shared, jitter, level, schema, method, widening)
 
     given = any(isinstance(leaf.variance, int | float) for leaf in kernel.leaves())
     size = min(variance, kernel.bind(schema, points).mean_variance(points) or variance) if given else variance
     return with_jitter(fit, [share * size for share in JITTERS])
+
+
+def _widening(found: Minimum[Evaluation]) -> Array:
+    """Average β's mean squared error over parameters that lie as far from the best ones as the truth is likely to."""
+    best, evidence = found.point, found.point.evidence
+    precisions, axes = np.linalg.eigh(found.curvature)
+    steps = (axes * np.sqrt(len(axes) / np.maximum(precisions, _LARGEST_SD**-2))).T
+    centre, errors = TrendFit.of(evidence.plan(best.kernel, best.noise)), []
+    for step in (*steps, *-steps):
+        tick("allowing for the uncertainty of the kernel")
+        with suppress(np.linalg.LinAlgError):
+            other = TrendFit.of(evidence.plan(*evidence.coordinates.at(evidence.coordinates.clip(best.theta + step))))
+            root = np.linalg.solve(centre.root, np.hstack([other.root, other.coefficients - centre.coefficients]))
+            errors.append(root @ root.T)
+    return matrix_root(np.mean(errors, axis=0)) if errors else np.eye(len(centre.root))
 
 
 def _is_constrained(variance: Any) -> bool:

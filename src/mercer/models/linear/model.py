@@ -107,8 +107,11 @@ class LinearModel(LinearEstimator):
             else:
                 start = self.likelihood.start(response, exposures)
                 fit = fit_generalized(rows, response[used], self.likelihood, start[used])
-        classical = fit.solution.basis.transform * np.sqrt(fit.variance)
-        root = robust_root(rows, response[used], fit, self.robust) if self.robust else classical
+        root = fit.solution.basis.transform * np.sqrt(fit.variance)
+        if self.robust:
+            root = robust_root(rows, response[used], fit, self.robust)
+        elif correlation:
+            root = root @ correlation.widening
         self._design, self._fit, self._correlation = design, fit, correlation
         self._estimates = Estimates(fit.solution.coefficients, root, fit.dof)
         self._constant = design.constant_term(rows.columns)

@@ -40,7 +40,9 @@ def summarize(model: "LinearModel", level: float) -> str:
     robust = "HC3" if model.robust is True else model.robust
     facts["Standard errors"] = f"robust to unequal variances ({robust})" if robust else "classical"
     if correlation:
-        facts["Standard errors"] = "for this kernel and noise"
+        facts["Standard errors"] = "for correlated errors" + ", allowing for a learned kernel" * bool(
+            fit.extra_parameters
+        )
     title = fit.method + (f": {model.formula}" if model.formula else "")
     notes = [dependence_note(model.dependent_)] if model.dependent_ else []
     return report(title, coefficient_text(table, fit.dof, level), facts, notes)
