@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from numbers import Integral
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from mercer.engine.gram import Pullback
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array
 from mercer.kernels.base import Kernel, Leaf, Term
+from mercer.kernels.calculus import power_rule
 from mercer.kernels.dot_product import Constant, feature_product
 from mercer.kernels.parameters import Clues, Free, Learn
 from mercer.kernels.radial import Radial
@@ -47,6 +48,12 @@ class _Combination(Kernel):
 
     def embed(self, X: Array) -> tuple[Any, ...]:
         return tuple(part.embed(X) for part in self.parts)
+
+    def tangents(self, X: Array, directions: Array) -> tuple[Any, ...]:
+        return tuple(part.tangents(X, directions) for part in self.parts)
+
+    def _part_derivative(self, at: int, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+        return self.parts[at].input_derivative(pairs.part(at), tangents.part(at), left, right)
 
     def values(self, pairs: Pairs) -> Array:
         values = (part.values(pairs.part(at)) for at, part in enumerate(self.parts))
@@ -83,6 +90,10 @@ class Sum(_Combination):
     def linearize(self, pairs: Pairs) -> tuple[Array, Pullback]:
         values, pullbacks = self._linearized(pairs)
         return reduce(np.add, values), lambda weights: [row for pullback in pullbacks for row in pullback(weights)]
+
+    def input_derivative(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+        each = (self._part_derivative(at, pairs, tangents, left, right) for at in range(len(self.parts)))
+        return reduce(np.add, each)
 
     def locate(self, X: Array) -> Array:
         variances = np.array([part.mean_variance(X) for part in self.parts])
@@ -126,6 +137,13 @@ class Product(_Combination):
             return [row for inner, weighted in zip(pullbacks, others, strict=True) for row in inner(weighted)]
 
         return reduce(np.multiply, values), pullback
+
+    def input_derivative(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+        """The product rule: each derivative falls on every factor in turn."""
+        places = range(len(self.parts))
+        factor = cache(lambda at, left, right: self._part_derivative(at, pairs, tangents, left, right))
+        ways = itertools.product(places if left else [-1], places if right else [-1])
+        return reduce(np.add, (reduce(np.multiply, (factor(at, at == a, at == b) for at in places)) for a, b in ways))
 
     def locate(self, X: Array) -> Array:
         return np.hstack([part.locate(X) for part in self.parts])
@@ -180,6 +198,12 @@ class Power(Kernel):
         values, pullback = self.base.linearize(pairs)
         lower = values ** (self.exponent - 1)
         return lower * values, lambda weights: pullback(self.exponent * lower * weights)
+
+    def tangents(self, X: Array, directions: Array) -> Any:
+        return self.base.tangents(X, directions)
+
+    def input_derivative(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+        return power_rule(partial(self.base.input_derivative, pairs, tangents), self.exponent, left, right)
 
     def locate(self, X: Array) -> Array:
         return np.sqrt(self.exponent) * self.base.locate(X)

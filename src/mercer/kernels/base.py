@@ -145,6 +145,21 @@ class Kernel(ABC):
         """The kernel as a sum of terms, if it is one."""
         return None
 
+    def smoothness(self, column: int) -> float:
+        """How many derivatives in a column the process is known to have, which are the bounded ones in its RKHS."""
+        return min((leaf.derivative_order for leaf in self.leaves() if column in leaf.used_columns()), default=np.inf)
+
+    def tangents(self, X: Array, directions: Array) -> Any:
+        """The derivative of `embed(X)` as each point moves along its row of `directions`."""
+        raise TypeError(f"{type(self).__name__} has no derivatives in its inputs.")
+
+    def input_derivative(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+        """k, differentiated along the tangent of its left point, its right point, both or neither, in a new array.
+
+        `tangents` pairs up the points' tangents as `pairs` does the points.
+        """
+        raise TypeError(f"{type(self).__name__} has no derivatives in its inputs.")
+
     @property
     def stationary(self) -> bool:
         """Whether k depends on the difference of its points alone."""
@@ -267,8 +282,26 @@ class Leaf(Kernel):
         """What is absurd about a given parameter for these points, if anything."""
         return None
 
+    @property
+    def derivative_order(self) -> float:
+        """The `smoothness` in its own columns. A leaf that raises it from 0 needs `moved`, and perhaps `tangents`."""
+        return 0
+
     def embed(self, X: Array) -> Array:
         return self.select(X)
+
+    def tangents(self, X: Array, directions: Array) -> Array:
+        return self.select(directions)
+
+    def input_derivative(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+        if not (left or right):
+            return self.values(pairs)
+        # A rough leaf is only ever asked about directions outside its own columns.
+        return self.moved(pairs, tangents, left, right) if self.derivative_order else np.zeros(pairs.shape)
+
+    def moved(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+        """The `input_derivative` in one point or in both."""
+        raise TypeError(f"{type(self).__name__} has a derivative_order, and so needs a method `moved`.")
 
     def values(self, pairs: Pairs) -> Array:
         return self.derivatives(pairs)[0]

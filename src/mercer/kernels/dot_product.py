@@ -12,6 +12,7 @@ import numpy as np
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array
 from mercer.kernels.base import Leaf, Term
+from mercer.kernels.calculus import dot_product_rule, power_rule
 from mercer.kernels.parameters import Clues, Free, Value
 
 MOST_FEATURES = 2000
@@ -39,6 +40,10 @@ class Constant(Leaf):
 
 
 class _DotProduct(Leaf):
+    @property
+    def derivative_order(self) -> float:
+        return np.inf
+
     def locate(self, X: Array) -> Array:
         selected = self.select(X)
         return (selected - self.origin) / (np.sqrt(np.sum(self.origin**2)) or 1.0) * 1e-3
@@ -52,6 +57,9 @@ class Linear(_DotProduct):
 
     def derivatives(self, pairs: Pairs) -> tuple[Array, Any]:
         return self.variance * pairs.inner_products(), None
+
+    def moved(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+        return self.variance * dot_product_rule(pairs, tangents, left, right)
 
     def terms(self) -> list[Term]:
         return [Term(lambda X: np.sqrt(self.variance) * self.select(X))]
@@ -85,6 +93,12 @@ class Polynomial(_DotProduct):
         base = self.offset + pairs.inner_products()
         lower = self.variance * base ** (self.degree - 1)
         return lower * base, lambda _, weights: self.degree * self.offset * pairs.total(weights, lower)
+
+    def moved(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+        def base(left: bool, right: bool) -> Array:
+            return dot_product_rule(pairs, tangents, left, right) + (0.0 if left or right else self.offset)
+
+        return self.variance * power_rule(base, self.degree, left, right)
 
     def terms(self) -> list[Term] | None:
         few = math.comb(len(self.positions) + self.degree, self.degree) <= MOST_FEATURES

@@ -58,6 +58,10 @@ class Matern(Radial):
     def markov_order(self) -> int | None:
         return {0.5: 1, 1.5: 2, 2.5: 3}.get(self.nu)
 
+    @property
+    def derivative_order(self) -> float:
+        return np.ceil(self.nu) - 1
+
     def profile(self, r: Array) -> Array:
         return self.correlation(r**2)
 

@@ -10,6 +10,7 @@ from scipy.special import ive
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array
 from mercer.kernels.base import Leaf, Term
+from mercer.kernels.calculus import radial_rule
 from mercer.kernels.dot_product import MOST_FEATURES, feature_product
 from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.radial import column_scales, gaussian
@@ -68,6 +69,19 @@ class Periodic(Leaf):
             return rows if self.learned[name] == "each" else rows.sum(axis=0, keepdims=True)
 
         return values, derivative
+
+    @property
+    def derivative_order(self) -> float:
+        return np.inf
+
+    def tangents(self, X: Array, directions: Array) -> Array:
+        angles, speeds = self._angles(X), self.select(directions) * (2 * np.pi / self.period / self.lengthscale)
+        return np.hstack([-np.sin(angles) * speeds, np.cos(angles) * speeds])
+
+    def moved(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+        r2 = pairs.squared_distances(tangents.width)
+        slopes = -0.5 * pairs.values(gaussian, r2.copy(), self.variance)
+        return radial_rule(pairs, tangents, left, right, slopes, -0.5 * slopes)
 
     def terms(self) -> list[Term] | None:
         spectra = []

@@ -12,6 +12,7 @@ from mercer.engine.simd import exp
 from mercer.engine.tiles import CompiledTile
 from mercer.inputs import Array
 from mercer.kernels.base import Leaf, Term
+from mercer.kernels.calculus import bend_from_slope, is_differentiable, radial_rule, slope_and_bend
 from mercer.kernels.parameters import Clues, Free, Value, show, whitening
 
 _STEP = 1e-5  # of central differences in a logarithm
@@ -117,6 +118,26 @@ class Radial(Leaf):
 
         return values, derivative
 
+    @property
+    def derivative_order(self) -> float:
+        """A profile of one's own is examined near 0, as far as the first derivative."""
+        return int(is_differentiable(self.profile))
+
+    def tangents(self, X: Array, directions: Array) -> Array:
+        return self.select(directions) @ self.whitening.T
+
+    def moved(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+        def exact_slope(r2: Array) -> Array:
+            return pairs.values_and_slopes(self.formula, r2, 1.0)[1] if self.formula else self.slope(r2)
+
+        r2, bends = pairs.squared_distances(), None
+        if self.formula or type(self).slope is not Radial.slope:
+            bends = bend_from_slope(exact_slope, r2) if left and right else None
+            slopes = exact_slope(r2)
+        else:  # the default slope is too noisy near 0 for anything but a pullback, which weighs it by r²
+            slopes, bends = slope_and_bend(self.profile, r2)
+        return self.variance * radial_rule(pairs, tangents, left, right, slopes, bends)
+
     def terms(self) -> list[Term]:
         return [Term(radials=(self,))]
 
@@ -182,11 +203,19 @@ class RBF(Radial):
     def formula(self) -> Formula:
         return gaussian
 
+    @property
+    def derivative_order(self) -> float:
+        return np.inf
+
 
 class RationalQuadratic(Radial):
     """k(x, y) = variance · (1 + r²/(2 alpha))^−alpha: a mixture of RBF kernels of many length scales."""
 
     alpha: Value = None
+
+    @property
+    def derivative_order(self) -> float:
+        return np.inf
 
     def profile(self, r: Array) -> Array:
         return self.correlation(r**2)
