@@ -1,0 +1,92 @@
+"""What every domain offers, and how points are read where a line is the common case."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from mercer.inputs import Array, Schema, as_points
+
+Rule: TypeAlias = Callable[[Array], Array]
+"""Values from a float array of (points, columns)."""
+
+
+class Quadrature(NamedTuple):
+    """∫ f ≈ weights @ f(points)."""
+
+    points: Array
+    weights: Array
+
+
+class Domain(ABC):
+    """A set of points with a measure. A new kind needs only `schema`, `measure` and `quadrature`."""
+
+    schema: Schema
+    measure: float
+    """Of the whole domain: its length, area or volume, or 1 for a probability."""
+
+    @abstractmethod
+    def quadrature(self, nodes: int = 1024) -> Quadrature:
+        """A rule with about this many nodes, or with the domain's own points if it has a fixed set."""
+
+    def adapted(self, integrand: Rule) -> Quadrature:
+        """A rule that is fine enough for each column of `integrand`."""
+        return self.quadrature(1 << 15)
+
+    def integrate(self, integrand: Rule) -> Any:
+        points, weights = self.adapted(integrand)
+        return weights @ integrand(points)
+
+    def maximum(self, f: Rule) -> float:
+        points, weights = self.adapted(f)
+        return float(f(points[weights > 0]).max())
+
+    def density(self, X: Array) -> Array:
+        """The measure per unit volume at each point, which is 0 outside."""
+        raise ValueError(f"{self!r} has no density.")
+
+
+def as_columns(X: Any, like: Schema | None = None, owner: str = "the function") -> tuple[Array, Schema]:
+    """As `as_points`, but a number or a flat sequence of numbers also stands for points on a line."""
+    if not hasattr(X, "columns") and (like is None or like.width == 1):
+        if not np.ndim(X):
+            X = [X]
+        if np.ndim(X) == 1 and np.asarray(X).dtype.kind in "biuf":
+            X = np.asanyarray(X)[:, None]
+    return as_points(X, like, owner)
+
+
+def column_order(have: Schema, want: Schema) -> list[int] | None:
+    """Where the wanted columns are: by name if both sides have names, or else in place. `None` if they are not."""
+    if have.names and want.names:
+        if not set(want.names) <= set(have.names):
+            return None
+        order = have.positions(want.names)
+    else:
+        order = list(range(have.width))
+    return order if tuple(have.dates[at] for at in order) == want.dates else None
+
+
+def describe_columns(schema: Schema) -> str:
+    labels = (schema.label(at) + " (dates)" * dated for at, dated in enumerate(schema.dates))
+    return f"({', '.join(labels)})"
+
+
+def named_axes(kind: str, axes: tuple[Any, ...], named: dict[str, Any]) -> tuple[list[Array], Schema]:
+    """Flat sequences of numbers or dates, one for each column, given by position or by name."""
+    if bool(axes) == bool(named):
+        raise ValueError(f"{kind} needs one or more axes, either all by position or all by name.")
+    read = []
+    for axis in axes or named.values():
+        if np.ndim(axis) != 1:
+            raise ValueError(f"Each axis of {kind} must be a flat sequence, not {axis!r}.")
+        if np.asarray(axis).dtype.kind == "f" and not np.isfinite(axis).all():
+            raise ValueError(f"The axes of {kind} must be finite. For an unbounded domain, use a Distribution.")
+        read.append(as_columns(axis))
+    return [points[:, 0] for points, _ in read], Schema(tuple(named) or None, tuple(one.dates[0] for _, one in read))
+
+
+def tensor_points(axes: list[Array]) -> Array:
+    """Every combination of one value from each axis, with the last changing fastest."""
+    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))

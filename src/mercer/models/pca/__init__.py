@@ -1,0 +1,5 @@
+"""Kernel principal components."""
+
+from mercer.models.pca.model import KernelPCA
+
+__all__ = ["KernelPCA"]

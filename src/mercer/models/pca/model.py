@@ -1,0 +1,108 @@
+"""Kernel principal component analysis."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from mercer.engine.progress import progress
+from mercer.inference.spread import from_spread
+from mercer.inputs import Array, as_points, as_seed, as_weights
+from mercer.kernels import Kernel
+from mercer.linalg.eigen import stable_signs
+from mercer.models.base import Estimator, forget_fit, remember_columns
+from mercer.models.pca.preimages import nearest_points
+from mercer.solvers.components import principal_components
+from mercer.spaces.functions import Expansion
+
+
+class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """The unit-norm functions f₁, f₂, … of a kernel's RKHS that vary most over the data, each orthogonal to the last.
+
+    Parameters
+    ----------
+    kernel : by default RBF. Length scales that are left out come from each column's spread.
+    n_components : `None` keeps all that have any variance. Those past the rank of the data are zero.
+    center : whether to measure from the mean, as a covariance does, or from the origin.
+    random_state : picks the rows that large problems start from.
+
+    Attributes
+    ----------
+    components_ : the functions. Each one's largest score on the training rows is positive.
+    function_ : all of them less their means, so that `function_(X)` is `transform(X)`.
+    eigenvalues_ : of the centred kernel matrix, as in scikit-learn.
+    explained_variance_, explained_variance_ratio_ : the mean squared scores, and their share of all components'.
+    solver_, eigenvalue_error_ : the method, and an estimate of the largest relative error of an eigenvalue.
+    """
+
+    def __init__(
+        self, kernel: Kernel | None = None, *, n_components: int | None = 2, center: bool = True, random_state: Any = 0
+    ) -> None:
+        self.kernel, self.n_components, self.center, self.random_state = kernel, n_components, center, random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self._fit(X)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        return self._fit(X)
+
+    def _fit(self, X: Any) -> Array:
+        count, center = self.n_components, bool(self.center)
+        if count is not None and (not isinstance(count, int | np.integer) or count < 1):
+            raise ValueError(f"n_components must be a positive whole number or None, not {count!r}.")
+        points, schema = as_points(X)
+        rows = len(as_weights(None, len(points)))
+        forget_fit(self)
+        kernel, seed = from_spread(self.kernel, schema, points), as_seed(self.random_state)
+        with progress("Finding components"):
+            found, values = principal_components(kernel, points.copy(), count or rows, center, seed)
+        kept = slice(count or max(np.count_nonzero(found.eigenvalues), 1))
+        means = center * values[:, kept].mean(axis=0)
+        signs = stable_signs(scores := values[:, kept] - means)
+        total = kernel.gram(points).diagonal().mean() - center * found.squared_mean
+
+        remember_columns(self, schema)
+        self.kernel_, self.solver_, self.eigenvalue_error_ = kernel, found.method, found.error
+        self.solution_ = replace(found, weights=found.weights[:, kept] * signs)
+        self.eigenvalues_, self.mean_scores_ = found.eigenvalues[kept], means * signs
+        self.explained_variance_ = self.eigenvalues_ / rows
+        self.explained_variance_ratio_ = self.explained_variance_ / max(total, self.explained_variance_.sum(), 1e-300)
+        self.centered_ = center
+        return scores * signs
+
+    def transform(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return self.function_.at(as_points(X, self.schema_, type(self).__name__)[0])
+
+    def inverse_transform(self, scores: Any) -> Array:
+        """Pre-images: for each row of scores, the point x whose k(·, x) is nearest to the function they describe.
+
+        The search is local, from the best training row. Dates come back as days since 1970.
+        """
+        check_is_fitted(self)
+        scores, found = as_points(scores)[0], self.solution_
+        if scores.shape[1] != len(self.eigenvalues_):
+            raise ValueError(f"There are {len(self.eigenvalues_)} components, but {scores.shape[1]} columns of scores.")
+        functions = self._expansion(np.column_stack([found.weights, self.centered_ * found.mean_weights]))
+        with progress("Finding pre-images"):
+            return nearest_points(functions, np.column_stack([scores, np.ones(len(scores))]))
+
+    @property
+    def function_(self) -> Expansion:
+        return self._expansion(self.solution_.weights, lambda X, means=self.mean_scores_: np.tile(-means, (len(X), 1)))
+
+    @property
+    def components_(self) -> list[Expansion]:
+        together = self._expansion(self.solution_.weights)
+        return [together[at] for at in range(self._n_features_out)]
+
+    def _expansion(self, weights: Array, offset: Any = None) -> Expansion:
+        points = self.solution_.points
+        return Expansion(self.kernel_.bind(self.schema_, points), self.schema_, points, weights, offset)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.eigenvalues_)

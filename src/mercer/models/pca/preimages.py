@@ -1,0 +1,32 @@
+"""Pre-images: the point x whose k(·, x) lies nearest to a given function g, by minimising k(x, x) − 2 g(x)."""
+
+import numpy as np
+
+from mercer.engine.threads import spans
+from mercer.inputs import Array
+from mercer.kernels.radial import column_scales
+from mercer.linalg.descent import minimise_rows
+from mercer.spaces.functions import Expansion
+
+_MOST_STARTS = 4000
+
+
+def nearest_points(functions: Expansion, mixtures: Array) -> Array:
+    """One point for each row of `mixtures`, which combines the targets of `functions` into its g."""
+    kernel, starts = functions.kernel, functions.points[:: len(functions.points) // _MOST_STARTS + 1]
+    at_starts, sizes = functions.at(starts), kernel.gram(starts).diagonal()
+    # Steps are counted in each column's spread, which makes them free of units. A constant column stays put.
+    scales = column_scales(starts)[0] * (np.ptp(functions.points, axis=0) > 0)
+    unit = sizes.mean() or 1.0
+
+    def solve(mixed: Array) -> Array:
+        first = starts[np.argmin(sizes - 2 * mixed @ at_starts.T, axis=1)]
+
+        def misfit(moves: Array, rows: Array) -> Array:
+            X = first[rows] + moves * scales
+            return (kernel.gram(X).diagonal() - 2 * np.sum(functions.at(X) * mixed[rows], axis=1)) / unit
+
+        return first + minimise_rows(misfit, first.shape) * scales
+
+    batch = max(min(1024, 2**22 // len(scales) ** 2), 1)
+    return np.concatenate([starts[:0], *(solve(mixtures[rows]) for rows in spans(len(mixtures), batch))])

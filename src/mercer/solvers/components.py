@@ -1,0 +1,156 @@
+"""The leading eigenfunctions of a sample's covariance in an RKHS, at any number of rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mercer.engine.gram import Gram
+from mercer.engine.memory import require_memory
+from mercer.engine.pairs import take
+from mercer.engine.progress import tick
+from mercer.engine.symmetric import SymmetricProduct
+from mercer.engine.threads import own_threads, spans, thread_sum
+from mercer.inputs import Array, warn
+from mercer.kernels import Kernel
+from mercer.linalg.eigen import Nystrom, leading_eigenpairs
+from mercer.solvers.inducing import Features, choose_centres
+
+_MOST_DENSE_ROWS, _MOST_CHEAP_ROWS, _MOST_EXACT_ROWS = 600, 5000, 50_000
+_MOST_ROWS_OF_LAST_RESORT, _MOST_LAPACK_ROWS = 150_000, 10_000
+_PROBE_ROWS, _RANKS = 12_000, (500, 1500, 4000)
+_GOAL, _ACCEPTABLE = 1e-4, 1e-3
+
+
+@dataclass(frozen=True)
+class Components:
+    """The orthonormal functions Σᵢ weightsᵢⱼ k(·, pointsᵢ). Past the rank of the data they are zero."""
+
+    points: Array
+    weights: Array
+    eigenvalues: Array
+    """The sums of squared scores."""
+    mean_weights: Array
+    """Of the mean embedding, on the same points."""
+    squared_mean: float
+    method: str
+    error: float = 0.0
+    """An estimate of the largest relative error of an eigenvalue."""
+
+
+def principal_components(kernel: Kernel, X: Array, count: int, center: bool, seed: int) -> tuple[Components, Array]:
+    """The components, and their values at X."""
+    with own_threads():
+        _require_definite(kernel, X)
+        if len(X) <= _MOST_DENSE_ROWS:
+            return _dense(kernel, X, count, center)
+        if count <= len(X) / 12:
+            return _few_of_many(kernel, X, count, center, seed)
+    return _dense(kernel, X, count, center)  # large enough for LAPACK's own threads
+
+
+def _few_of_many(kernel: Kernel, X: Array, count: int, center: bool, seed: int) -> tuple[Components, Array]:
+    size = 8 * min(len(X), _MOST_ROWS_OF_LAST_RESORT) * (600 + 20 * count) + 32 * len(X) * count
+    require_memory(size, f"Finding {count:,} components of {len(X):,} rows", "Ask for fewer components.")
+    if len(X) <= _MOST_EXACT_ROWS:
+        found = _exact(kernel, X, count, center, seed)
+    else:
+        features, start, error = _probe(kernel, X, count, center, seed)
+        if error > _GOAL and len(X) <= _MOST_ROWS_OF_LAST_RESORT:
+            found = _exact(kernel, X, count, center, seed)
+        else:
+            found = _streamed(features, X, start, count, center, error)
+    if (error := found[0].error) > _ACCEPTABLE:
+        warn(
+            f"The eigenvalues are only good to about {error:.2%}, as this kernel spreads the variance over very many "
+            "components. Use a longer length scale, a smoother kernel, fewer components or fewer rows."
+        )
+    return found
+
+
+def _require_definite(kernel: Kernel, X: Array) -> None:
+    matrix = kernel.gram(X[:: len(X) // 200 + 1]).dense()
+    if not np.isfinite(matrix).all():
+        raise ValueError(f"{kernel} is not finite on these points. Rescale them, or lower the degree.")
+    if (values := np.linalg.eigvalsh(matrix))[0] < -1e-8 * abs(values[-1]):
+        raise ValueError(
+            f"{kernel} is not positive definite on these points: its matrix has the eigenvalue {values[0]:.3g}, "
+            f"beside {values[-1]:.3g}. Kernel PCA needs a valid kernel."
+        )
+
+
+def _dense(kernel: Kernel, X: Array, count: int, center: bool) -> tuple[Components, Array]:
+    what, rows = f"Finding {count:,} components of {len(X):,} rows", len(X)
+    if rows > _MOST_LAPACK_ROWS:
+        raise MemoryError(f"{what} needs their whole kernel matrix. Ask for at most {rows // 12:,}.")
+    require_memory(32 * rows**2, what, "Ask for fewer components.")
+    matrix = kernel.gram(X).dense()
+    means = matrix.mean(axis=0)
+    centred = matrix - means - means[:, None] + means.mean() if center else matrix
+    values, vectors = leading_eigenpairs(centred, count, 1e-12 * np.trace(matrix))
+    weights = (vectors - center * vectors.mean(axis=0)) / np.sqrt(np.where(values > 0, values, 1.0))
+    return Components(X, weights, values, np.full(rows, 1 / rows), means.mean(), "dense"), matrix @ weights
+
+
+def _exact(kernel: Kernel, X: Array, count: int, center: bool, seed: int) -> tuple[Components, Array]:
+    """A low-rank start, then products with the whole kernel matrix, which is never stored."""
+    rows = len(X)
+    features = Features(kernel, choose_centres(X, kernel, min(max(rows // 50, 100), 400) + count, 0.0, seed)[0])
+    bound = _approximation(features, X, center)
+    error = bound.refine(
+        count, 1e-13 if rows <= _MOST_CHEAP_ROWS else 1e-5, np.ones((rows, 1)), np.random.default_rng(seed)
+    )
+    values, axes = bound.axes(count)
+    by_feature, by_row = bound.sources(axes)
+    weights = np.vstack([by_row, features.by_centre(by_feature)])
+    mean_weights = np.append(np.full(rows, 1 / rows), np.zeros(features.rank))
+    facts = mean_weights, bound.means @ bound.means, "exact products", error
+    found = Components(np.concatenate([X, features.centres]), weights, values, *facts)
+    return found, bound.scores(axes) + center * (bound.means @ axes)
+
+
+def _approximation(features: Features, X: Array, center: bool) -> Nystrom:
+    product = SymmetricProduct(features.kernel, features.kernel.embed(X), keep=len(X) <= _MOST_CHEAP_ROWS)
+    return Nystrom(features(X), product.__matmul__, center, features.kernel.gram(X).diagonal())
+
+
+def _probe(kernel: Kernel, X: Array, count: int, center: bool, seed: int) -> tuple[Features, Array, float]:
+    """Enough centres, as an exact product on a sample of the rows shows; a start for the axes; and the error."""
+    sample = X[np.random.default_rng([seed, 1]).choice(len(X), _PROBE_ROWS, replace=False)]
+    for rank in _RANKS:
+        tick(f"trying {rank} centres")
+        features = Features(kernel, choose_centres(X, kernel, rank + count, 0.0, seed)[0])
+        bound = _approximation(features, sample, center)
+        values, axes = bound.axes(2 * count + 10)
+        bound.absorb(bound.scores(axes[:, :count]))
+        better = bound.axes(count)[0]
+        if (error := np.max((better - values[:count]) / (better + 1e-9 * better[0] + 1e-300))) <= _GOAL:
+            break
+    return features, axes[:, values > 0], max(float(error), 0.0)
+
+
+def _streamed(
+    features: Features, X: Array, start: Array, count: int, center: bool, error: float
+) -> tuple[Components, Array]:
+    """Within the span of the centres, by passes over the rows that keep nothing of them."""
+    kernel, by_centre, rows = features.kernel, features.by_centre(np.eye(features.width)), len(X)
+    points, centres = kernel.embed(X), kernel.embed(features.centres)
+    mean_row = Gram(kernel, centres, points) @ np.full(rows, 1 / rows)
+    chunks = spans(rows, max(2**18 // (features.rank + 1), 64))
+
+    def scatter(axes: Array) -> Array:
+        weights = by_centre @ axes
+        means = center * (mean_row @ weights)
+
+        def part(chunk: slice) -> Array:
+            cross = kernel.values(Gram(kernel, take(points, chunk), centres, whole=rows).tile(slice(None), slice(None)))
+            return cross.T @ (cross @ weights - means)
+
+        return by_centre.T @ thread_sum(part, chunks)
+
+    bound = Nystrom(np.empty((features.width, 0)), scatter, center=False)
+    gain = bound.refine(count, 1e-5, start, np.random.default_rng(0)) if start.size else 0.0
+    values, axes = bound.axes(count)
+    weights = by_centre @ (bound.scores(axes) / np.sqrt(np.where(values > 0, values, 1.0)))
+    mean = mean_row @ by_centre
+    facts = by_centre @ mean, mean @ mean, f"{features.rank} centres", error + gain
+    return Components(features.centres, weights, values, *facts), Gram(kernel, points, centres) @ weights

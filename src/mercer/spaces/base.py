@@ -1,0 +1,146 @@
+"""The interface of an inner product space, and the spaces of vectors and sequences."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.linalg import qr, solve_triangular
+
+from mercer.inputs import Array
+
+
+class Space(ABC):
+    """A space with an inner product, which is linear in its first argument and conjugate linear in its second.
+
+    A space says how to combine its vectors, and how to picture a few of them in ℂⁿ. The geometry follows.
+    """
+
+    @abstractmethod
+    def images(self, vectors: Sequence[Any]) -> Array:
+        """Columns whose dot products are the inner products of these vectors."""
+
+    @abstractmethod
+    def combine(self, scales: Any, vectors: Sequence[Any]) -> Any:
+        """Σ scaleᵢ vectorᵢ."""
+
+    def inner(self, f: Any, g: Any) -> Any:
+        left, right = self.images([f, g]).T
+        return np.vdot(right, left)
+
+    def norm(self, f: Any) -> float:
+        return float(np.linalg.norm(self.images([f])))
+
+    def distance(self, f: Any, g: Any) -> float:
+        return self.norm(self.combine([1.0, -1.0], [f, g]))
+
+    def angle(self, f: Any, g: Any) -> float:
+        """In radians. It comes from the diagonals of a rhombus, since a cosine would lose small angles."""
+        sizes = np.linalg.norm(self.images([f, g]), axis=0)
+        if not sizes.all():
+            raise ValueError("A vector of norm 0 makes no angle with any other.")
+        apart, together = (self.norm(self.combine([1 / sizes[0], sign / sizes[1]], [f, g])) for sign in (-1, 1))
+        return 2 * float(np.arctan2(apart, together))
+
+    def gram(self, vectors: Sequence[Any]) -> Array:
+        """The matrix of ⟨vectorᵢ, vectorⱼ⟩."""
+        images = self.images(list(vectors))
+        return images.T @ images.conj()
+
+    def coordinates(self, targets: Sequence[Any], vectors: Sequence[Any]) -> Array:
+        """A column for each target, with the scales of the combination of `vectors` that is nearest to it."""
+        spanning, wanted = np.hsplit(self.images([*vectors, *targets]), [len(vectors)])
+        sizes = np.linalg.norm(spanning, axis=0)
+        sizes[sizes == 0] = 1.0
+        return np.linalg.lstsq(spanning / sizes, wanted, rcond=1e-12)[0] / sizes[:, None]
+
+    def project(self, f: Any, onto: Sequence[Any]) -> Any:
+        """The nearest vector to f in the span of others, which need be neither orthogonal nor independent."""
+        if not (onto := list(onto)):
+            return self.combine([0.0], [f])
+        return self.combine(self.coordinates([f], onto)[:, 0], onto)
+
+    def orthonormalize(self, vectors: Sequence[Any]) -> list[Any]:
+        """What Gram–Schmidt makes of the vectors, in their order."""
+        images = self.images(vectors := list(vectors))
+        triangle = qr(np.pad(images, ((0, len(vectors)), (0, 0))), mode="r")[0][: len(vectors)]
+        new = triangle.diagonal()
+        if (dependent := np.abs(new) <= 1e-12 * np.linalg.norm(images, axis=0)).any():
+            raise ValueError(
+                f"Vector {np.argmax(dependent)} (counting from 0) is a combination of those before it, to rounding, "
+                f"in {self!r}. Leave it out."
+            )
+        scales = solve_triangular(triangle, np.diag(new / np.abs(new)))
+        return [self.combine(scales[:count, count - 1], vectors[:count]) for count in range(1, len(vectors) + 1)]
+
+
+class _Arrays(Space):
+    def combine(self, scales: Any, vectors: Sequence[Any]) -> Array:
+        return self._columns(vectors) @ np.asarray(scales)
+
+    def _columns(self, vectors: Sequence[Any]) -> Array:
+        arrays = []
+        for vector in vectors:
+            array = None if callable(vector) else np.asarray(vector)
+            if array is None or array.ndim != 1 or array.dtype.kind not in "biufc" or not np.isfinite(array).all():
+                raise ValueError(f"{self!r} holds flat arrays of finite numbers, and {vector!r} is not one.")
+            arrays.append(array * 1.0)
+        return np.column_stack(self._matched(arrays))
+
+    @abstractmethod
+    def _matched(self, arrays: list[Array]) -> list[Array]:
+        """The arrays at one length."""
+
+
+class Euclidean(_Arrays):
+    """Real or complex vectors with ⟨u, v⟩ = vᴴ M u, for a positive definite M that is the identity by default."""
+
+    def __init__(self, matrix: Any = None) -> None:
+        self._root = None
+        if matrix is not None:
+            matrix = np.asarray(matrix) * 1.0
+            try:
+                self._root = np.linalg.cholesky(matrix)
+            except np.linalg.LinAlgError:
+                raise ValueError("The matrix of an inner product must be square and positive definite.") from None
+            sizes = np.sqrt(np.abs(matrix.diagonal()))
+            if not np.all(np.abs(matrix - matrix.conj().T) <= 1e-8 * np.outer(sizes, sizes)):
+                raise ValueError("The matrix of an inner product must be finite, and equal its conjugate transpose.")
+
+    def __repr__(self) -> str:
+        return "Euclidean()" if self._root is None else f"Euclidean({len(self._root)} by {len(self._root)} matrix)"
+
+    def images(self, vectors: Sequence[Any]) -> Array:
+        columns = self._columns(vectors)
+        return columns if self._root is None else self._root.conj().T @ columns
+
+    def _matched(self, arrays: list[Array]) -> list[Array]:
+        length = len(arrays[0] if self._root is None else self._root)
+        for array in arrays:
+            if len(array) != length:
+                raise ValueError(f"Cannot mix vectors of {length} and {len(array)} entries in {self!r}.")
+        return arrays
+
+
+class Sequences(_Arrays):
+    """Sequences with ⟨a, b⟩ = Σ wₙ aₙ b̄ₙ. An array stands for the sequence that goes on with zeros.
+
+    The positive `weights` are an array, or a function of n = 1, 2, …, and 1 by default.
+    """
+
+    def __init__(self, weights: Callable[[Array], Any] | Any = None) -> None:
+        self.weights = np.ones_like if weights is None else weights
+
+    def __repr__(self) -> str:
+        return "Sequences()" if self.weights is np.ones_like else "Sequences(weights)"
+
+    def images(self, vectors: Sequence[Any]) -> Array:
+        columns = self._columns(vectors)
+        count = len(columns)
+        weights = np.asarray(self.weights(np.arange(1.0, count + 1)) if callable(self.weights) else self.weights)
+        if weights.ndim != 1 or len(weights) < count or not np.all(np.isfinite(weights) & (weights > 0)):
+            raise ValueError(f"Sequences of {count} terms need as many positive finite weights, not {weights}.")
+        return np.sqrt(weights[:count, None]) * columns
+
+    def _matched(self, arrays: list[Array]) -> list[Array]:
+        return [np.pad(array, (0, max(map(len, arrays)) - len(array))) for array in arrays]

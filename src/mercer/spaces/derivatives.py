@@ -1,0 +1,80 @@
+"""Covariances between the values and the directional derivatives of a process."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from mercer.engine.gram import Gram
+from mercer.engine.pairs import Pairs
+from mercer.inputs import Array, Schema
+from mercer.kernels.base import Kernel, Leaf
+
+
+class Differentiated(Kernel):
+    """A bound kernel on points that each carry a direction, as `directed` joins them, and stand for the derivative
+    along it. A direction of zeros stands for the value. Solvers can factorise and predict with it, but not learn."""
+
+    def __init__(self, base: Kernel) -> None:
+        self.base = base
+
+    def embed(self, X: Array) -> tuple[Any, ...]:
+        points, directions = np.hsplit(X, 2)
+        return self.base.embed(points), self.base.tangents(points, directions), 1.0 * directions.any(1, keepdims=True)
+
+    def values(self, pairs: Pairs) -> Array:
+        points, tangents = pairs.part(0), pairs.part(1)
+        on_left, on_right = (kinds != 0 for kinds in pairs.part(2).sides(0))
+        first, *others = [(left, right) for left in _present(on_left) for right in _present(on_right)]
+        out = self.base.input_derivative(points, tangents, *first)
+        for left, right in others:
+            values = self.base.input_derivative(points, tangents, left, right)
+            np.copyto(out, values, where=(on_left == left) & (on_right == right))
+        return out
+
+    def locate(self, X: Array) -> Array:
+        return self.base.locate(np.hsplit(X, 2)[0])
+
+    @property
+    def stationary(self) -> bool:
+        return False
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {"base": self.base}
+
+    def expression(self, digits: int | None = None) -> str:
+        return f"Differentiated({self.base.expression(digits)})"
+
+    def leaves(self) -> Iterator[Leaf]:
+        return self.base.leaves()
+
+    def map_leaves(self, change: Callable[[Leaf], Leaf]) -> Self:
+        return type(self)(self.base.map_leaves(change))
+
+    def linearize(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("The parameters of a differentiated kernel are those of its base, and are learned there.")
+
+    guess = linearize
+
+
+def _present(kinds: Array) -> list[bool]:
+    return [False, True][int(kinds.size and kinds.all()) : 1 + int(kinds.any())]
+
+
+def directed(X: Array, directions: Array | None) -> Array:
+    return np.hstack([X, np.zeros(X.shape) if directions is None else directions])
+
+
+def derivative_gram(kernel: Kernel, X: Array, along_X: Array | None, Y: Array, along_Y: Array | None) -> Gram:
+    if along_X is None and along_Y is None:
+        return kernel.gram(X, Y)
+    return Differentiated(kernel).gram(directed(X, along_X), directed(Y, along_Y))
+
+
+def require_smooth(kernel: Kernel, schema: Schema, column: int) -> None:
+    if kernel.smoothness(column) < 1:
+        raise ValueError(
+            f"The derivative in {schema.label(column)!r} is unbounded in RKHS({kernel.expression(4)}): the kernel is "
+            "so rough that functions of small norm have slopes of any size. Use a smoother one, such as "
+            "Matern(nu=1.5), or take a difference between two points."
+        )
