@@ -11,10 +11,13 @@ from mercer.kernels import Kernel
 from mercer.solvers import auto
 from mercer.solvers.base import Solver
 from mercer.solvers.posterior import Posterior, Solution
+from mercer.solvers.products import is_near_linear
 from mercer.solvers.sites import Sites
 from mercer.solvers.trend_fit import TrendFit
+from mercer.solvers.vecchia import Vecchia
 
 _VALIDATION_SITES = 50_000
+_QUICK_PRODUCT_SITES = range(6001, 45_000)
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,16 @@ class SolvedFit:
     def posterior(self, sites: Sites, kernel: Kernel, seed: int) -> Posterior:
         sites = replace(sites, jitter=self.jitter)
         return Posterior(sites, kernel, self.alpha, self.solver, seed).restored(self.solution)
+
+
+def preconditioner(sites: Sites, kernel: Kernel) -> Solver | None:
+    """For many columns and a matrix that can mostly be kept, or else `None` for the usual choice.
+
+    Steps of conjugate gradients are cheap there, so with no sds to give, a light factor wins and trials do not pay.
+    """
+    if len(sites) not in _QUICK_PRODUCT_SITES or is_near_linear(kernel, sites.X) or sites.X.shape[1] == 1:
+        return None
+    return Vecchia(neighbors=10, rank=64 * round(len(sites) ** 0.5 / 13))
 
 
 def one_target(sites: Sites, target: int) -> Sites:

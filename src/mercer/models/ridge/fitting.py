@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mercer.engine.threads import own_threads
 from mercer.inference import penalty, shape
 from mercer.inference.learning import Learner
 from mercer.inference.spread import doubt_kernel, from_spread
@@ -16,7 +17,7 @@ from mercer.models.gp.fitting import JITTERS, Problem, with_jitter
 from mercer.solvers import Dense
 from mercer.solvers.posterior import Posterior
 from mercer.solvers.ridge_path import DualSpectrum, PathFit, Spectrum, decompose, feature_map
-from mercer.solvers.ridge_solves import Validation, norms, one_target
+from mercer.solvers.ridge_solves import Validation, norms, one_target, preconditioner
 from mercer.solvers.sites import Sites
 
 _PILOT_SITES = 1000
@@ -95,6 +96,7 @@ class Fitting:
         sizes = [norms(self._solve(sites, kernel, float(alpha))) for alpha in alphas]
         return Path(alphas, np.array(sizes), np.array([validation.squares(alpha).sum(axis=0) for alpha in alphas]))
 
+    @own_threads()
     def _learned(self, kernel: Kernel | None, alpha: float | None) -> tuple[Kernel, float | None]:
         """The bound kernel with nothing left out, and the likeliest penalty if that was learned on the way."""
         X, schema = self.sites.X, self._problem.schema
@@ -124,6 +126,7 @@ class Fitting:
         scatter = replace(scatter, squares=scatter.squares[:, varies] * ratios)
         return Learner(sites, scatter, problem.schema, 1.0, None, problem.solver, problem.seed, cautious=True)
 
+    @own_threads()
     def _validated(self, kernel: Kernel, likely: float | None) -> float:
         if not self._importance.any():
             return 1.0
@@ -152,8 +155,9 @@ class Fitting:
         size = kernel.mean_variance(self.sites.X) or 1.0
         return [share * size for share in (1e-12, *JITTERS)]
 
+    @own_threads()
     def _solve(self, sites: Sites, kernel: Kernel, alpha: float) -> Posterior:
-        solver, seed = self._problem.solver, self._problem.seed
+        solver, seed = self._problem.solver or preconditioner(sites, kernel), self._problem.seed
         return with_jitter(
             lambda jitter: Posterior.solve(replace(sites, jitter=jitter), kernel, alpha, solver, seed, sds=False),
             self._jitters(kernel),
