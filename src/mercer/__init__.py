@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `mercer --help` does not wait for SciPy.
 _HOMES = {
+    "SVC": "models.svm",
+    "SVR": "models.svm",
+    "OneClassSVM": "models.svm",
+    "FunctionalGP": "models.gp.functional",
     "GPRegressor": "models.gp",
     "KernelRidge": "models.ridge",
     "Box": "domains",

@@ -21,6 +21,10 @@ _HEADER = "mercer.json"
 _PUBLIC = ("kernels", "solvers", "likelihoods")
 # The names are part of the format; a class may move, but not be renamed without a migration.
 _RECORDS = {
+    "SupportGroup": "models.svm.base",
+    "Components": "solvers.components",
+    "Atoms": "spaces.atoms",
+    "Readings": "models.gp.functional",
     "Check": "solvers.checks",
     "ColumnBasis": "linalg.least_squares",
     "Correlation": "models.linear.correlated",
@@ -63,10 +67,14 @@ def load(path: str | os.PathLike[str], supply: Iterable[Any] = ()) -> Any:
     with open(path, "rb") as file:
         try:
             archive = zipfile.ZipFile(file)
+            if archive.testzip():
+                raise zipfile.BadZipFile("A checksum is wrong.")
             document = json.loads(archive.read(_HEADER))
             if document["format"] > FORMAT_VERSION:
                 raise _Refusal(f"has format {document['format']}, from a newer Mercer. Upgrade Mercer to open it.")
             model = _decode(document["model"], archive, supplied)
+            if not isinstance(model, Estimator):
+                raise TypeError("The file holds no estimator.")
         except _Refusal as refusal:
             raise ValueError(f"{path} {refusal}") from None
         except (
@@ -75,6 +83,7 @@ def load(path: str | os.PathLike[str], supply: Iterable[Any] = ()) -> Any:
             TypeError,
             ValueError,
             EOFError,
+            OSError,
             RuntimeError,
             AttributeError,
         ) as error:
@@ -118,6 +127,12 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         case np.ndarray():
             arrays.append(value)
             return {"array": len(arrays) - 1}
+        case np.random.Generator():
+            return {"generator": _encode(value.bit_generator.state, arrays)}
+        case np.random.RandomState():
+            return {"random state": _encode(value.get_state(), arrays)}
+        case _ if hasattr(value, "to_numpy"):
+            return _encode(value.to_numpy(), arrays)
     kind = type(value)
     builtin = _known(kind.__name__) is kind
     if isinstance(value, Kernel):
@@ -162,13 +177,23 @@ def _decode(value: Any, archive: zipfile.ZipFile, supplied: dict[str, Any]) -> A
         case {"array": number}:
             with archive.open(f"{number}.npy") as member:
                 return np.lib.format.read_array(member, allow_pickle=False)
+        case {"generator": encoded}:
+            state = _decode(encoded, archive, supplied)
+            bits = {kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()}[state["bit_generator"]]()
+            bits.state = state
+            return np.random.Generator(bits)
+        case {"random state": encoded}:
+            generator = np.random.RandomState()
+            generator.set_state(_decode(encoded, archive, supplied))
+            return generator
         case {"function": name}:
             return own(name)
         case {"own class": name}:
             return own(name).from_params(fields)
         case {"distribution": name} if isinstance(getattr(scipy.stats, name), scipy.stats.rv_continuous):
             return getattr(scipy.stats, name)(*each(value["arguments"]), **fields)
-    kind = _known(value["class"])
+    if (kind := _known(value["class"])) is None:
+        raise _Refusal(f"holds a {value['class']}, which this version does not have. Upgrade Mercer to open it.")
     if issubclass(kind, Kernel):
         return kind.from_params(fields)
     if issubclass(kind, Estimator):

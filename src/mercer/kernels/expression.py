@@ -49,17 +49,19 @@ def _build(node: ast.expr, names: dict[str, Any], depth: int) -> Any:
             operands = [_build(side, names, depth + 1) for side in (left, right)]
             if any(isinstance(operand, Kernel) for operand in operands):
                 return _applied(node, _OPERATORS[type(op)], *operands)
-        case ast.Call(ast.Name(name), arguments, keywords):
-            if name not in names:
-                close = difflib.get_close_matches(name.title(), names, n=1)
-                hint = f"Did you mean {close[0]}?" if close else f"There are {', '.join(names)}."
-                raise ValueError(f"There is no kernel named {name}. {hint}")
-            given = {str(keyword.arg): _build(keyword.value, names, depth + 1) for keyword in keywords}
-            return _applied(node, names[name], *(_build(one, names, depth + 1) for one in arguments), **given)
-        case ast.Name(name) if name in names:
-            return _applied(node, names[name])
         case ast.Name("inf"):
             return float("inf")
+        case ast.Tuple(items) | ast.List(items):
+            return [_build(one, names, depth + 1) for one in items]
+        case ast.Call(ast.Name(name)) | ast.Name(name) if name not in names:
+            close = difflib.get_close_matches(name.title(), names, n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"There are {', '.join(names)}; text goes in quotes."
+            raise ValueError(f"There is no kernel named {name}. {hint}")
+        case ast.Call(ast.Name(name), arguments, keywords):
+            given = {str(keyword.arg): _build(keyword.value, names, depth + 1) for keyword in keywords}
+            return _applied(node, names[name], *(_build(one, names, depth + 1) for one in arguments), **given)
+        case ast.Name(name):
+            return _applied(node, names[name])
     return _applied(node, ast.literal_eval, node)
 
 

@@ -37,7 +37,8 @@ class Learn:
         if start is not None:
             check_positive(start, "The start of Learn", most_dimensions=2)
         if bounds is not None:
-            if len(bounds) != 2 or not np.all(np.less_equal(0, bounds[0]) & np.less(*bounds)):
+            pair = isinstance(bounds, Sequence | np.ndarray) and len(bounds) == 2
+            if not pair or not np.all(np.less_equal(0, bounds[0]) & np.less(*bounds)):
                 raise ValueError(f"The bounds of Learn must be (lower, upper) with 0 ≤ lower < upper, not {bounds}.")
             outside = start is not None and np.ndim(start) < 2 and np.any(np.clip(start, *bounds) != start)
             if outside:
@@ -57,7 +58,10 @@ def check_positive(value: Any, name: str, most_dimensions: int = 0) -> None:
         "positive numbers",
         "positive numbers or a symmetric positive definite matrix",
     )
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:  # rows of unequal length
+        array = np.asarray(None)
     valid = array.dtype.kind in "iuf" and array.ndim <= most_dimensions and array.size and np.isfinite(array).all()
     if valid and array.ndim == 2:
         valid = array.shape[0] == array.shape[1] and (np.diag(array) > 0).all()
@@ -129,9 +133,13 @@ class Free:
             # A start that is the first guess itself says nothing against the other trials.
             free = free if np.allclose(free.start, self.start, 1e-9, 0) else replace(free, trials=())
         scales = free._scales
-        if learn.bounds is None:
+        bounds = learn.bounds
+        if bounds is None and hasattr(learn.prior, "support"):
+            low, high = learn.prior.support()
+            bounds = (max(low, 0) * (1 + 1e-9), high * (1 - 1e-9)) if low > 0 or high < np.inf else None
+        if bounds is None:
             return replace(free, lower=np.minimum(free.lower, scales / 10), upper=np.maximum(free.upper, scales * 10))
-        lower, upper = (np.asarray(bound, float) for bound in learn.bounds)
+        lower, upper = (np.asarray(bound, float) for bound in bounds)
         lower = np.where(lower > 0, lower, np.minimum(free.lower, np.minimum(scales, upper) / 10))
         upper = np.where(upper < np.inf, upper, np.maximum(free.upper, np.maximum(scales, lower) * 10))
         start = free.start if learn.start is not None else np.clip(scales, lower, upper)

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import spsolve_triangular
 
+from mercer.engine.memory import cache_budget
 from mercer.engine.neighbor_rows import combine, distribute, member_products
 from mercer.engine.simd import aligned
 from mercer.engine.threads import spans
@@ -79,7 +80,8 @@ class VecchiaFactor(Factor):
 
     @cached_property
     def _all_features(self) -> Array | None:
-        return self.features(self.sites.X) if self.features and len(self.structure.pieces) == 1 else None
+        fits = self.features and 16 * self.features.width * len(self.sites) <= cache_budget()
+        return self.features(self.sites.X) if self.features and fits else None
 
     def _features_at(self, rows: Array | slice) -> Array | None:
         if self._all_features is not None:
