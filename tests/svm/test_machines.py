@@ -13,6 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from mercer import solvers
 from mercer.kernels import RBF, Linear, Polynomial
+from mercer.kernels.base import Leaf
 from mercer.models.svm import SVC, SVR, OneClassSVM
 from mercer.models.svm.probability import couple
 from mercer.solvers import machines
@@ -190,6 +191,23 @@ def test_frames_are_matched_by_name(frame):
     model = SVC(RBF(columns="a"), C=1).fit(frame({"a": X[:, 0], "b": X[:, 1]}), frame({"y": labels})["y"])
     expected = SVC(C=1).fit(X[:, :1], labels).predict(X[:, :1])
     np.testing.assert_array_equal(model.predict(frame({"b": X[:, 1], "a": X[:, 0]})), expected)
+
+
+def test_embedded_points_need_not_be_floats():
+    X, y = wavy(1800)
+    K, numbers = RBF()(X), np.arange(1800)[:, None]
+
+    class LookUp(Leaf):
+        def embed(self, X):
+            return X.astype(int)
+
+        locate = embed
+
+        def derivatives(self, pairs):
+            return K[pairs.sides(0)], None
+
+    found = SVC(LookUp(), C=1).fit(numbers, y > 0).decision_function(numbers)
+    np.testing.assert_allclose(found, SVC(RBF(lengthscale=1.0), C=1).fit(X, y > 0).decision_function(X), atol=1e-5)
 
 
 def test_grid_search_reaches_the_kernel():
