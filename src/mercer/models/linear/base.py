@@ -40,8 +40,8 @@ class LinearEstimator(RegressorMixin, Estimator):
 
     @property
     def standard_errors_(self) -> Array:
-        root = self._fitted().root
-        return np.where(self._dropped(), np.nan, np.hypot.reduce(root, axis=1, initial=0.0))
+        errors = self._fitted().errors
+        return np.where(self._dropped(), np.nan, errors)
 
     @property
     def covariance_(self) -> Array:

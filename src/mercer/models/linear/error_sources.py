@@ -97,14 +97,7 @@ def from_replicates(values: Array, counts: Array, groups: Any) -> Readings:
     shares = pooled / sizes + (within - (sizes - 1) * pooled) * (1 / sizes).sum() / within_dof
     method = "Method of moments, with errors estimated from replicates"
     return Readings(
-        first + means.T,
-        np.ones(len(sizes)),
-        pooled / sizes,
-        method,
-        shares,
-        units,
-        within_dof,
-        1 / np.mean(1 / sizes),
+        first + means.T, np.ones(len(sizes)), pooled / sizes, method, shares, units, within_dof, 1 / np.mean(1 / sizes)
     )
 
 

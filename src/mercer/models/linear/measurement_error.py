@@ -10,13 +10,7 @@ from mercer.linalg.least_squares import least_squares
 from mercer.models.linear import error_sources
 from mercer.models.linear.base import LinearEstimator, require_rows
 from mercer.models.linear.design import Design, as_response, plain_design
-from mercer.models.linear.errors_in_variables import (
-    Cloud,
-    Standardiser,
-    fit_likelihood,
-    fit_moments,
-    shared_shape_fit,
-)
+from mercer.models.linear.errors_in_variables import Cloud, Standardiser, fit_likelihood, fit_moments, shared_shape_fit
 from mercer.models.linear.estimates import JointTest
 from mercer.models.linear.report import coefficient_text, report
 
@@ -140,14 +134,7 @@ class MeasurementErrorModel(LinearEstimator):
         return report(self._method, coefficient_text(table, self._estimates.dof, level), facts, notes)
 
     def _readings(
-        self,
-        values: Array,
-        counts: Array,
-        schema: Schema,
-        x_noise: Any,
-        y_noise: Any,
-        correlation: Any,
-        groups: Any,
+        self, values: Array, counts: Array, schema: Schema, x_noise: Any, y_noise: Any, correlation: Any, groups: Any
     ) -> error_sources.Readings:
         sources = {
             "x_noise": x_noise,

@@ -61,9 +61,6 @@ class Responses:
             return log_normal_mass((low - self.latent) / sd, (high - self.latent) / sd, (high - low) / sd)
         marginals = self._marginals()
         below = np.ceil(low) - 1 if hasattr(marginals.dist, "pmf") else low
-        from_left, from_right = (
-            marginals.cdf(high) - marginals.cdf(below),
-            marginals.sf(below) - marginals.sf(high),
-        )
+        from_left, from_right = marginals.cdf(high) - marginals.cdf(below), marginals.sf(below) - marginals.sf(high)
         with np.errstate(divide="ignore"):
             return np.log(np.where(low > self.mean, from_right, from_left))
