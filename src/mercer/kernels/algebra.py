@@ -17,6 +17,7 @@ from mercer.kernels.calculus import power_rule
 from mercer.kernels.dot_product import Constant, feature_product
 from mercer.kernels.parameters import Clues, Free, Learn
 from mercer.kernels.radial import Radial
+from mercer.kernels.spectra import Mixture, Spectrum, convolved
 
 
 class _Combination(Kernel):
@@ -58,6 +59,10 @@ class _Combination(Kernel):
     def values(self, pairs: Pairs) -> Array:
         values = (part.values(pairs.part(at)) for at, part in enumerate(self.parts))
         return reduce(lambda total, value: self.operation(total, value, out=total), values)
+
+    def _spectra(self) -> list[Spectrum]:
+        spectra = [spectrum for part in self.parts if (spectrum := part.spectrum())]
+        return spectra if len(spectra) == len(self.parts) else []
 
     def _linearized(self, pairs: Pairs) -> tuple[Any, ...]:
         return tuple(zip(*(part.linearize(pairs.part(at)) for at, part in enumerate(self.parts)), strict=True))
@@ -103,6 +108,9 @@ class Sum(_Combination):
     def terms(self) -> list[Term] | None:
         each = [part.terms() for part in self.parts]
         return None if None in each else [term for terms in each for term in terms or []]
+
+    def spectrum(self) -> Spectrum | None:
+        return Mixture(spectra) if (spectra := self._spectra()) else None
 
 
 class Product(_Combination):
@@ -159,6 +167,9 @@ class Product(_Combination):
             terms.append(Term(partial(feature_product, maps) if maps else None, radials))
         return terms
 
+    def spectrum(self) -> Spectrum | None:
+        return convolved(spectra) if (spectra := self._spectra()) else None
+
 
 class Power(Kernel):
     """kⁿ, for a positive integer n."""
@@ -210,6 +221,9 @@ class Power(Kernel):
 
     def terms(self) -> list[Term] | None:
         return Product(*[self.base] * self.exponent).terms() if self.exponent <= 4 else None
+
+    def spectrum(self) -> Spectrum | None:
+        return Product(*[self.base] * self.exponent).spectrum()
 
 
 def _radial_columns(kernel: Kernel) -> list[int]:

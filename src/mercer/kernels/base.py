@@ -11,8 +11,9 @@ import numpy as np
 
 from mercer.engine.gram import Gram, Pullback
 from mercer.engine.pairs import Pairs
-from mercer.inputs import Array, Column, Schema, as_points, as_targets
+from mercer.inputs import Array, Column, Schema, as_points, as_seed, as_targets
 from mercer.kernels.parameters import Clues, Free, Learn, Value, check_positive, show
+from mercer.kernels.spectra import Spectrum
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,22 @@ class Kernel(ABC):
         """`k(X, Y) @ v`, exactly, without storing the matrix."""
         gram = self._gram(X, Y)
         return gram @ as_targets(v, gram.shape[1], "v", "Y")
+
+    def spectral_density(self, frequencies: Any) -> Array:
+        """The S with k(d) = ∫ cos(ω·d) S(ω) dω, at rows of angular frequencies ω, over the columns that k acts on."""
+        points, schema = as_points(frequencies)
+        spectrum = self.bind(schema, points[:0]).require_spectrum()
+        if not (spectrum.continuous and spectrum.columns):
+            raise ValueError(
+                f"{self} has no spectral density: its spectrum has mass on single frequencies or axes, as constant, "
+                "periodic and additive kernels do. Use sample_frequencies or fourier_coefficients."
+            )
+        return spectrum.density(points)
+
+    def sample_frequencies(self, n: int, width: int = 1, *, quasi: bool = True, random_state: Any = 0) -> Array:
+        """n angular frequencies ω for `width` columns, such that the mean of cos(ω·d) tends to k(d) / k(0)."""
+        bound = self.bind(Schema(None, (False,) * width), np.empty((0, width)))
+        return bound.require_spectrum().draw(n, width, as_seed(random_state), quasi)
 
     def _gram(self, X: Any, Y: Any) -> Gram:
         left, schema = as_points(X)
@@ -144,6 +161,15 @@ class Kernel(ABC):
     def terms(self) -> list[Term] | None:
         """The kernel as a sum of terms, if it is one."""
         return None
+
+    def spectrum(self) -> Spectrum | None:
+        """The measure of Bochner's theorem, if the kernel is stationary and knows it."""
+        return None
+
+    def require_spectrum(self) -> Spectrum:
+        if (spectrum := self.spectrum()) is None:
+            raise ValueError(f"{self} has no spectrum: only stationary kernels on numbers do. Use NystroemFeatures.")
+        return spectrum
 
     def smoothness(self, column: int) -> float:
         """How many derivatives in a column the process is known to have, which are the bounded ones in its RKHS."""

@@ -14,6 +14,7 @@ from mercer.inputs import Array
 from mercer.kernels.base import Leaf, Term
 from mercer.kernels.calculus import dot_product_rule, power_rule
 from mercer.kernels.parameters import Clues, Free, Value
+from mercer.kernels.spectra import Lines, Spectrum
 
 MOST_FEATURES = 2000
 
@@ -37,6 +38,9 @@ class Constant(Leaf):
 
     def terms(self) -> list[Term]:
         return [Term(lambda X: np.full((len(X), 1), np.sqrt(self.variance)))]
+
+    def spectrum(self) -> Spectrum:
+        return Lines.constant(self.variance)
 
 
 class _DotProduct(Leaf):

@@ -4,12 +4,13 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from scipy.special import betaincinv, gammaln
 
 from mercer.engine.formulas import Formula, Table
 from mercer.engine.simd import exp, sqrt
 from mercer.inputs import Array
 from mercer.kernels.parameters import Clues, Free, Value
-from mercer.kernels.radial import Radial, gaussian
+from mercer.kernels.radial import RBF, Radial, gaussian
 
 
 def exponential(r2: Any) -> tuple[Any, Any]:
@@ -73,6 +74,18 @@ class Matern(Radial):
 
     def sensitivity(self, name: str, r2: Array) -> Array:
         return _tables(self.nu)[2](r2)
+
+    def frequency_density(self, sizes: Array, width: int) -> Array:
+        """Student's t, with 2ν degrees of freedom."""
+        if (nu := self.nu) == np.inf:
+            return RBF().frequency_density(sizes, width)
+        level = gammaln(nu + width / 2) - gammaln(nu) - width / 2 * np.log(2 * np.pi * nu)
+        return np.exp(level - (nu + width / 2) * np.log1p(sizes**2 / (2 * nu)))
+
+    def frequency_quantile(self, shares: Array, width: int) -> Array:
+        if (nu := self.nu) == np.inf:
+            return RBF().frequency_quantile(shares, width)
+        return np.sqrt(2 * nu * betaincinv(width / 2, nu, shares) / betaincinv(nu, width / 2, 1 - shares))
 
 
 @lru_cache(maxsize=16)

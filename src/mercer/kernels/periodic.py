@@ -14,6 +14,7 @@ from mercer.kernels.calculus import radial_rule
 from mercer.kernels.dot_product import MOST_FEATURES, feature_product
 from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.radial import column_scales, gaussian
+from mercer.kernels.spectra import Lines, Spectrum, convolved
 
 
 class Periodic(Leaf):
@@ -83,11 +84,21 @@ class Periodic(Leaf):
         slopes = -0.5 * pairs.values(gaussian, r2.copy(), self.variance)
         return radial_rule(pairs, tangents, left, right, slopes, -0.5 * slopes)
 
+    def _coefficients(self) -> list[Array]:
+        """For each column, the mass at each multiple of its frequency, which the negative multiple has too."""
+        lengthscales = np.broadcast_to(self.lengthscale, len(self.positions))
+        every = (ive(np.arange(30 + int(8 / lengthscale)), lengthscale**-2.0) for lengthscale in lengthscales)
+        return [masses[masses > 1e-13] for masses in every]
+
+    def spectrum(self) -> Spectrum:
+        lines, periods = [Lines.constant(self.variance)], np.broadcast_to(self.period, len(self.positions))
+        for column, period, masses in zip(self.positions, periods, self._coefficients(), strict=True):
+            multiples = np.arange(len(masses))
+            lines.append(Lines([column], 2 * np.pi / period * multiples[:, None], masses * (1 + (multiples > 0))))
+        return convolved(lines)
+
     def terms(self) -> list[Term] | None:
-        spectra = []
-        for lengthscale in np.broadcast_to(self.lengthscale, len(self.positions)):
-            spectrum = ive(np.arange(MOST_FEATURES), lengthscale**-2.0)
-            spectra.append(spectrum[spectrum > 1e-13])
+        spectra = self._coefficients()
         if np.prod([2.0 * len(spectrum) - 1 for spectrum in spectra]) > MOST_FEATURES:
             return None
         return [Term(partial(feature_product, [partial(self._harmonics, *one) for one in enumerate(spectra)]))]

@@ -1,10 +1,11 @@
 """Kernels that are a function of scaled distance."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial, reduce
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+from scipy.special import gammainc, gammaincinv, gammaln
 
 from mercer.engine.formulas import Formula
 from mercer.engine.pairs import Pairs
@@ -14,6 +15,7 @@ from mercer.inputs import Array
 from mercer.kernels.base import Leaf, Term
 from mercer.kernels.calculus import bend_from_slope, is_differentiable, radial_rule, slope_and_bend
 from mercer.kernels.parameters import Clues, Free, Value, show, whitening
+from mercer.kernels.spectra import Isotropic, Spectrum, hankel_density, hankel_mass, inverted
 
 _STEP = 1e-5  # of central differences in a logarithm
 
@@ -141,6 +143,17 @@ class Radial(Leaf):
     def terms(self) -> list[Term]:
         return [Term(radials=(self,))]
 
+    def spectrum(self) -> Spectrum:
+        return Isotropic(self)
+
+    def frequency_density(self, sizes: Array, width: int) -> Array:
+        """The profile's spectral density in `width` dimensions, at frequencies of these sizes."""
+        return hankel_density(self.profile, sizes, width)
+
+    def frequency_quantile(self, shares: Array, width: int) -> Array:
+        """The sizes of frequency within which these shares of the profile's spectrum lie."""
+        return inverted(partial(hankel_mass, self.profile, width=width), shares)
+
     def first_guess(self, name: str, clues: Clues) -> Free:
         if name != "lengthscale":
             return super().first_guess(name, clues)
@@ -207,6 +220,12 @@ class RBF(Radial):
     def derivative_order(self) -> float:
         return np.inf
 
+    def frequency_density(self, sizes: Array, width: int) -> Array:
+        return np.exp(-(sizes**2 + width * np.log(2 * np.pi)) / 2)
+
+    def frequency_quantile(self, shares: Array, width: int) -> Array:
+        return np.sqrt(2 * gammaincinv(width / 2, shares))
+
 
 class RationalQuadratic(Radial):
     """k(x, y) = variance · (1 + r²/(2 alpha))^−alpha: a mixture of RBF kernels of many length scales."""
@@ -232,3 +251,20 @@ class RationalQuadratic(Radial):
 
     def first_guess(self, name: str, clues: Clues) -> Free:
         return Free(1.0, 1e-5, 1e5) if name == "alpha" else super().first_guess(name, clues)
+
+    def frequency_density(self, sizes: Array, width: int) -> Array:
+        variances, weights = self._mixture(width / 2)
+        logs = np.log(weights) - width / 2 * np.log(2 * np.pi * variances)
+        return reduce(np.add, (np.exp(log - sizes**2 / (2 * g)) for log, g in zip(logs, variances, strict=True)))
+
+    def frequency_quantile(self, shares: Array, width: int) -> Array:
+        variances, weights = self._mixture(0)
+        return inverted(lambda at: 1 - (1 - gammainc(width / 2, np.outer(at**2, 0.5 / variances))) @ weights, shares)
+
+    def _mixture(self, power: float) -> tuple[Array, Array]:
+        """Frequencies are normal, with a variance g ~ Gamma(alpha, rate alpha). A rule for means of f(g) / g^power."""
+        alpha, reach = self.alpha, 9 / np.sqrt(self.alpha)
+        lowest, step = min(reach + 40 / max(alpha - power, 1e-3), 80), 0.2 / np.sqrt(1 + alpha / 2)
+        logs = np.arange(-lowest, np.log1p(reach + 45 / alpha), step)
+        weights = step * np.exp(alpha * (np.log(alpha) + logs - np.exp(logs)) - gammaln(alpha))
+        return np.exp(logs), np.maximum(weights, 1e-300)

@@ -1,0 +1,234 @@
+"""Bochner's theorem: a stationary kernel is k(d) = ∫ cos(ω·d) S(dω), for a measure S on angular frequencies ω."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, reduce
+from typing import Any
+
+import numpy as np
+from scipy.special import erfc, gamma, jv, ndtri
+
+from mercer.inputs import Array
+
+_NODES = 4096  # of a convolution
+_MOST_HANKEL_WIDTH = 8
+
+
+class Spectrum(ABC):
+    """The measure S. Frequencies are rows with an entry for every column of the data, which is 0 outside `columns`."""
+
+    variance: float
+    """The total mass, which is k(x, x)."""
+    columns: list[int]
+    inputs: int
+    """How many uniform numbers make one draw."""
+    continuous: bool = True
+    """Whether it has a density."""
+
+    @abstractmethod
+    def frequencies(self, uniforms: Array, width: int) -> Array:
+        """The draws from S / variance that rows of uniform numbers stand for."""
+
+    @abstractmethod
+    def density(self, frequencies: Array) -> Array:
+        """The density over `columns`."""
+
+    def draw(self, n: int, width: int, seed: Any = 0, quasi: bool = True) -> Array:
+        """n frequencies: independent, or from a scrambled Sobol sequence, which covers the spectrum more evenly."""
+        from scipy.stats import qmc
+
+        rng = np.random.default_rng(seed)
+        if quasi and 0 < self.inputs <= qmc.Sobol.MAXDIM:
+            uniforms = qmc.Sobol(self.inputs, seed=rng).random_base2((n - 1).bit_length())[:n]
+        else:
+            uniforms = rng.random((n, self.inputs))
+        return self.frequencies(np.clip(uniforms, 1e-12, 1 - 1e-12), width)
+
+    def nodes(self, width: int) -> tuple[Array, Array]:
+        """Frequencies and weights, for integrals against S."""
+        half = self.draw(_NODES // 2, width)
+        return np.vstack([half, -half]), np.full(_NODES, self.variance / _NODES)
+
+
+@dataclass
+class Isotropic(Spectrum):
+    """The spectrum of a radial kernel."""
+
+    kernel: Any
+
+    def __post_init__(self) -> None:
+        self.variance, self.columns = self.kernel.variance, self.kernel.positions
+        self.inputs = len(self.columns) + 1
+
+    def frequencies(self, uniforms: Array, width: int) -> Array:
+        directions, out = ndtri(uniforms[:, 1:]), np.zeros((len(uniforms), width))
+        sizes = self.kernel.frequency_quantile(uniforms[:, 0], len(self.columns))
+        directions *= (sizes / (np.linalg.norm(directions, axis=1) + 1e-300))[:, None]
+        out[:, self.columns] = directions @ self.kernel.whitening
+        return out
+
+    def density(self, frequencies: Array) -> Array:
+        whitening = self.kernel.whitening
+        sizes = np.linalg.norm(frequencies[:, self.columns] @ np.linalg.inv(whitening), axis=1)
+        return self.variance / np.diag(whitening).prod() * self.kernel.frequency_density(sizes, len(self.columns))
+
+
+@dataclass
+class Marginal(Spectrum):
+    """A spectrum of mass 1 on one column, given by its quantile function and its density."""
+
+    column: int
+    quantile: Callable[[Array], Array]
+    pdf: Callable[[Array], Array]
+
+    def __post_init__(self) -> None:
+        self.variance, self.columns, self.inputs = 1.0, [self.column], 1
+
+    def frequencies(self, uniforms: Array, width: int) -> Array:
+        return np.outer(self.quantile(uniforms[:, 0]), np.arange(width) == self.column)
+
+    def density(self, frequencies: Array) -> Array:
+        return self.pdf(frequencies[:, self.column])
+
+
+@dataclass
+class Lines(Spectrum):
+    """Masses at single frequencies, each shared equally between ω and −ω. With no columns, a constant."""
+
+    columns: list[int]
+    places: Array
+    masses: Array
+
+    def __post_init__(self) -> None:
+        self.variance, self.inputs = float(self.masses.sum()), int(bool(self.columns))
+        self.continuous = not self.columns
+
+    @classmethod
+    def constant(cls, variance: float) -> "Lines":
+        return cls([], np.empty((1, 0)), np.array([variance]))
+
+    def nodes(self, width: int) -> tuple[Array, Array]:
+        out = np.zeros((2 * len(self.masses), width))
+        out[:, self.columns] = np.vstack([-self.places[::-1], self.places])
+        return out, np.append(self.masses[::-1], self.masses) / 2
+
+    def frequencies(self, uniforms: Array, width: int) -> Array:
+        places, masses = self.nodes(width)
+        return places[_chosen(masses, uniforms.sum(axis=1))]
+
+    def density(self, frequencies: Array) -> Array:
+        return np.full(len(frequencies), self.variance)
+
+
+@dataclass
+class Mixture(Spectrum):
+    """The spectrum of a sum."""
+
+    parts: list[Spectrum]
+
+    def __post_init__(self) -> None:
+        self.variance = sum(part.variance for part in self.parts)
+        self.columns = sorted({column for part in self.parts for column in part.columns})
+        self.inputs = 1 + max(part.inputs for part in self.parts)
+        self.continuous = all(part.continuous and len(part.columns) == len(self.columns) for part in self.parts)
+
+    def frequencies(self, uniforms: Array, width: int) -> Array:
+        chosen = _chosen(np.array([part.variance for part in self.parts]), uniforms[:, 0])
+        out = np.empty((len(uniforms), width))
+        for at, part in enumerate(self.parts):
+            out[chosen == at] = part.frequencies(uniforms[chosen == at, 1 : 1 + part.inputs], width)
+        return out
+
+    def density(self, frequencies: Array) -> Array:
+        return reduce(np.add, (part.density(frequencies) for part in self.parts))
+
+
+@dataclass
+class Convolution(Spectrum):
+    """The spectrum of a product: frequencies add. Where the factors share columns, the density is a quadrature."""
+
+    first: Spectrum
+    second: Spectrum
+
+    def __post_init__(self) -> None:
+        first, second = self.first, self.second
+        self.variance, self.inputs = first.variance * second.variance, first.inputs + second.inputs
+        self.columns = sorted({*first.columns, *second.columns})
+        self._apart = len(self.columns) == len(first.columns) + len(second.columns)
+        self._covering = [one for one in (first, second) if one.continuous and len(one.columns) == len(self.columns)]
+        self.continuous = first.continuous and second.continuous if self._apart else bool(self._covering)
+
+    def frequencies(self, uniforms: Array, width: int) -> Array:
+        left, right = np.hsplit(uniforms, [self.first.inputs])
+        return self.first.frequencies(left, width) + self.second.frequencies(right, width)
+
+    def nodes(self, width: int) -> tuple[Array, Array]:
+        (left, a), (right, b) = self.first.nodes(width), self.second.nodes(width)
+        if len(a) * len(b) > 2 * _NODES:
+            return super().nodes(width)
+        return (left[:, None] + right).reshape(-1, width), np.outer(a, b).ravel()
+
+    def density(self, frequencies: Array) -> Array:
+        if self._apart:
+            return self.first.density(frequencies) * self.second.density(frequencies)
+        total = np.zeros(len(frequencies))
+        for smooth in self._covering:
+            other = self.second if smooth is self.first else self.first
+            nodes, weights = other.nodes(frequencies.shape[1])
+            own = other.density(nodes) / other.variance if len(self._covering) == 2 else None
+            for at, frequency in enumerate(frequencies):
+                values = smooth.density(frequency - nodes)
+                # With two densities, each one's nodes take the region where they are the denser. That keeps the tails.
+                shares = 1.0 if own is None else own / (own + values / smooth.variance + 1e-300)
+                total[at] += weights @ (values * shares)
+        return total
+
+
+def convolved(spectra: list[Any]) -> Spectrum:
+    return reduce(Convolution, spectra)
+
+
+def hankel_density(profile: Callable[[Array], Array], sizes: Array, width: int) -> Array:
+    """The spectral density of any radial profile, at frequencies of these sizes."""
+    sizes = np.maximum(sizes, 1e-6)
+    return _hankel(profile, sizes, width, width / 2, width / 2 - 1) / (np.sqrt(2 * np.pi) * sizes) ** width
+
+
+def hankel_mass(profile: Callable[[Array], Array], sizes: Array, width: int) -> Array:
+    """The share of any radial profile's spectrum that lies within each size."""
+    return _hankel(profile, sizes, width, width / 2 - 1, width / 2) * 2 ** (1 - width / 2) / gamma(width / 2)
+
+
+def inverted(mass: Callable[[Array], Array], shares: Array) -> Array:
+    """The sizes at which a distribution function reaches these shares."""
+    coarse = np.geomspace(1e-12, 1e12, 97)
+    reached = mass(coarse)
+    low, high = coarse[max(int(np.argmax(reached > 1e-7)) - 1, 0)], coarse[np.argmax(reached >= reached[-1] - 1e-7)]
+    sizes = np.geomspace(low, max(high, 2 * low), 1500)
+    return np.exp(np.interp(shares, np.maximum.accumulate(mass(sizes)), np.log(sizes)))
+
+
+def _hankel(profile: Callable[[Array], Array], sizes: Array, width: int, power: float, order: float) -> Array:
+    if width > _MOST_HANKEL_WIDTH:
+        raise ValueError(
+            f"The spectrum of this kernel is a numerical transform, which is reliable in up to {_MOST_HANKEL_WIDTH} "
+            f"columns, not {width}. Use NystroemFeatures, or a Matern kernel."
+        )
+    t, weights = _hankel_rule(power, order)
+    pieces = np.array_split(sizes, len(sizes) // 128 + 1)
+    return np.concatenate([profile(t / piece[:, None]) @ weights for piece in pieces])
+
+
+@cache
+def _hankel_rule(power: float, order: float) -> tuple[Array, Array]:
+    """For ∫ f(t) t^power J_order(t) dt. A smooth window cancels the oscillating tail in place of following it."""
+    edges = np.concatenate([[0.0], np.geomspace(1e-9, 8, 160), np.arange(10.0, 201, 2)])
+    nodes, weights = np.polynomial.legendre.leggauss(8)
+    half = np.diff(edges)[:, None] / 2
+    t = (edges[:-1, None] + half * (nodes + 1)).ravel()
+    return t, (half * weights).ravel() * t**power * jv(order, t) * erfc((t - 110) / 14) / 2
+
+
+def _chosen(masses: Array, uniforms: Array) -> Array:
+    return np.searchsorted(np.cumsum(masses[:-1]) / masses.sum(), uniforms)
