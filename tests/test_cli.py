@@ -25,7 +25,7 @@ def run(command, code=0):
 
 
 def frame(text):
-    return pd.read_csv(io.StringIO(text), float_precision="round_trip")
+    return pd.read_csv(io.StringIO(text))
 
 
 @pytest.fixture(autouse=True)
@@ -53,7 +53,7 @@ def saved(soil):
         ("", ["x", "y"], {}),
         ("--noise 25 --trend linear", ["x", "y"], {"noise": 25.0, "trend": "linear"}),
         ("--trend 550", ["x", "y"], {"trend": 550.0}),
-        ("--trend dist", ["x", "y", "dist"], {"trend": ["dist"]}),
+        ("--trend y", ["x", "y"], {"trend": ["y"]}),
     ],
 )
 def test_fit_gives_the_library_s_model(soil, options, inputs, settings):
@@ -62,6 +62,14 @@ def test_fit_gives_the_library_s_model(soil, options, inputs, settings):
     assert repr(model.kernel_) == repr(mercer.load("soil.mercer").kernel_)
     assert result.stdout.splitlines()[0] == model.summary().splitlines()[0]
     np.testing.assert_allclose(mercer.load("soil.mercer").predict(soil), model.predict(soil))
+
+
+@pytest.mark.parametrize(("inputs", "columns"), [("", ["x", "y"]), ("--inputs x", ["x"]), ("--inputs DIST,x", None)])
+def test_covariates_stay_out_of_a_kernel_unless_they_are_listed(inputs, columns):
+    run(f"fit soil.csv --target zinc {inputs} --trend dist --kernel 'RBF() + Linear(columns=\"dist\")' -o soil.mercer")
+    model = mercer.load("soil.mercer")
+    assert [leaf.columns for leaf in model.kernel_.leaves()] == [columns, "dist"]
+    assert model.trend == ["dist"]
 
 
 def test_default_inputs_and_dropped_rows_are_announced(soil):

@@ -12,7 +12,8 @@ from sklearn.utils.estimator_checks import check_estimator
 import mercer
 from mercer import KernelRidge, MercerWarning, solvers
 from mercer.kernels import RBF, Constant, Linear, Matern, Polynomial, Radial
-from mercer.solvers import ridge_path
+from mercer.linalg.krylov import conjugate_gradients
+from mercer.solvers import ridge_path, ridge_solves
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 close = np.testing.assert_allclose
@@ -84,6 +85,8 @@ def test_every_solver_gives_the_function_with_a_free_intercept(kernel, solver):
     close(f(X_new), expected, atol=1e-6, rtol=0)
     close(kernel(X_new, ridge.X_train_) @ ridge.dual_coef_ + ridge.intercept_, expected, atol=1e-5, rtol=0)
     close([f.norm(), ridge.path([0.05]).norms[0]], norm, 1e-6)
+    step = np.array([1e-4, 0])
+    close(f.gradient(X_new)[:, 0], (f(X_new + step) - f(X_new - step)) / 2e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("intercept", [True, False])
@@ -257,6 +260,30 @@ def test_conjugate_gradients_reach_the_exact_answer():
     assert "conjugate gradients" in ridge.summary()
     expected = KernelRidge(ridge.kernel_, alpha=0.01, solver=solvers.Dense()).fit(X, y).predict(X_new)
     close(ridge.predict(X_new), np.column_stack([expected, -expected]), atol=1e-3 * y.std(), rtol=0)
+
+
+def test_targets_share_their_search_directions():
+    X, y, _ = sample(300, 4)
+    C, rng = ROUGH(X) + 0.01 * np.eye(300), np.random.default_rng(0)
+    right = np.column_stack([y, -1e9 * y, 0 * y, rng.normal(size=(300, 12))])
+
+    def solved(right):
+        goal = 1e-18 * np.sum(right**2, axis=0)
+        return conjugate_gradients(C.__matmul__, np.copy, right, lambda _, energy: energy <= goal, 1000)
+
+    together, sizes = solved(right), np.abs(right).max(axis=0) + 1e-9
+    close(together.solution / sizes, np.linalg.solve(C, right) / sizes, atol=1e-5)
+    assert together.converged and together.iterations < solved(right[:, :1]).iterations / 2
+
+
+def test_a_low_rank_serves_very_many_noisy_rows(monkeypatch):
+    monkeypatch.setattr(ridge_solves, "_MOST_KEPT_SITES", 0)
+    X, y, X_new = sample(6100, 4, noise=0.5)
+    ridge = KernelRidge(RBF(lengthscale=[0.4, 1.0, 50.0, 50.0]), alpha=0.2).fit(X, y)
+    assert isinstance(ridge.solver_, solvers.LowRank) and "richer approximation" in ridge.summary()
+    exact = KernelRidge(ridge.kernel_, alpha=0.2, solver=solvers.Vecchia(rank=100)).fit(X, y)
+    close(ridge.predict(X_new), exact.predict(X_new), atol=0.01)
+    close(ridge.function_.norm(), exact.function_.norm(), 0.02)
 
 
 def test_a_long_series():

@@ -1,6 +1,5 @@
 """Turn what users pass into checked float arrays, or say what is wrong with it."""
 
-import datetime
 import difflib
 import warnings
 from collections import Counter
@@ -60,10 +59,12 @@ class Schema:
         """Where the columns are, given by position or by name; `None` means all of them."""
         if columns is None:
             return list(range(self.width))
-        listed = [columns] if isinstance(columns, str | int | np.integer) else columns
+        listed: Any = [columns] if np.isscalar(columns) else columns
         return [self._position(column) for column in listed]
 
     def _position(self, column: Column) -> int:
+        if isinstance(column, bool | np.bool_):
+            raise ValueError("Give columns by position or by name, not as True and False.")
         if not isinstance(column, str):
             if not isinstance(column, int | np.integer) or not -self.width <= column < self.width:
                 raise ValueError(f"There is no column {column!r}: X has columns 0 to {self.width - 1}.")
@@ -204,11 +205,14 @@ def _as_floats(values: Any, name: str) -> tuple[Array, bool]:
     """The values as floats, and whether they were dates or durations."""
     if getattr(getattr(values, "dtype", None), "tz", None):
         values = values.to_numpy("datetime64[ns]")
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"{name} must have rows of equal length.") from None
     if np.ma.is_masked(values):
         array = np.where(values.mask, np.nan, array)
-    if array.dtype == object and array.size and isinstance(array.flat[0], datetime.date):
-        array = array.astype("datetime64[us]")
+    if array.dtype == object:
+        array = _from_objects(array.ravel()).reshape(array.shape)
     if array.dtype.kind in "mM":
         elapsed = array - np.datetime64("1970-01-01") if array.dtype.kind == "M" else array
         return elapsed / np.timedelta64(1, "D"), True
@@ -218,3 +222,18 @@ def _as_floats(values: Any, name: str) -> tuple[Array, bool]:
         return array.astype(float, copy=False), False
     except ValueError as error:
         raise ValueError(f"{name} must hold numbers or dates ({error}). Convert it, or leave it out.") from None
+
+
+def _from_objects(objects: Array) -> Array:
+    """Python's and pandas' dates, durations and missing values, as NumPy's."""
+    import pandas as pd
+
+    missing = pd.isna(objects)
+    match pd.api.types.infer_dtype(objects[~missing]):
+        case "date" | "datetime":
+            return pd.to_datetime(objects, utc=True).tz_localize(None).to_numpy()
+        case "period":
+            return pd.PeriodIndex(objects).to_timestamp().to_numpy()
+        case "timedelta":
+            return pd.to_timedelta(objects).to_numpy()
+    return np.where(missing, np.nan, objects)

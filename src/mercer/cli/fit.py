@@ -2,6 +2,7 @@
 
 import csv
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import mercer
@@ -34,8 +35,15 @@ def fit_table(
     table = read_table(path, [target, *names, *covariates], dialect)
     names = names or _default_inputs(table, target)
     # A covariate is an input too, whether or not it was listed, and however it was spelt there.
-    in_trend = [table.column(name) for name in covariates]
-    names = [name for name in names if table.column(name) not in in_trend] + covariates
+    in_trend = {table.column(name): name for name in covariates}
+    for_kernel = [
+        in_trend.get(table.column(name), name) for name in names if inputs or table.column(name) not in in_trend
+    ]
+    names = list(dict.fromkeys(for_kernel + covariates))
+    if parsed_kernel and 0 < len(for_kernel) < len(names):
+        parsed_kernel = parsed_kernel.map_leaves(
+            lambda leaf: replace(leaf, columns=for_kernel) if leaf.columns is None else leaf
+        )
     if table.column(target) in map(table.column, names):
         raise ValueError(f"The target {target!r} cannot also be an input.")
     rows = complete_rows(table, [*names, target], "Dropped")

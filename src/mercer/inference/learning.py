@@ -18,13 +18,13 @@ from mercer.kernels.parameters import Clues, Free
 from mercer.solvers import auto
 from mercer.solvers.base import Plan, Solver
 from mercer.solvers.sites import Sites
-from mercer.solvers.vecchia import Vecchia
+from mercer.solvers.vecchia import LowRank, Vecchia
 
 # In rows of a plain Vecchia approximation; see `Solver.plan`.
 PILOT_BUDGET, _SHARP_BUDGET, FINAL_BUDGET = 6_000, 20_000, 200_000
 _PILOT_SITES = 150_000
 # In log likelihood for each parameter. Sampling error alone is about 1/2.
-ROUGH, _FINE, _FINEST = 0.1, 0.1, 2e-4
+ROUGH, _FINE, _FINEST = 0.05, 0.1, 2e-4
 _NOISE_SHARE = 0.1
 
 
@@ -39,8 +39,8 @@ class Stage:
     """The one that the plan was made for."""
 
     def coarseness(self, at: Evaluation) -> float:
-        """How many sites each one that was computed stands for, which multiplies the sampling error."""
-        return max(at.size / self.budget, 1.0)
+        """The most sites that one which was computed stands for, which multiplies the sampling error."""
+        return 2 * at.size / self.budget if at.size > 1.5 * self.budget and not self.solver.exact else 1.0
 
 
 @dataclass(frozen=True)
@@ -168,6 +168,10 @@ class Learner:
         tick("polishing the parameters")
         at = found.point
         solver = self.solver or auto.for_polish(self.sites, at.kernel) or stage.solver
+        if stage.budget == _SHARP_BUDGET and not solver.exact:
+            cheapest = auto.for_learning(self.sites, at.kernel, at.noise, self.seed)
+            # Centres to spare allow for the parameters' last moves.
+            solver = LowRank(2 * cheapest.rank) if isinstance(cheapest, LowRank) and cheapest.rank else solver
         final = self.stage(solver, at.kernel, at.noise, FINAL_BUDGET)
         return self.descend(
             at.evidence.coordinates, final, at.theta, _FINEST if solver.exact and not self.cautious else _FINE

@@ -127,6 +127,12 @@ class _Search:
                 return
             self.choose_smoothness()
 
+    def drop_scales(self) -> None:
+        while len(scales := self._scales) > 1:
+            weakest = min(scales, key=lambda scale: scale.variance)
+            if not self._try([scale for scale in scales if scale is not weakest]):
+                return
+
     def _with_another_scale(self) -> Iterator[list[_Scale]]:
         for at, scale in enumerate(self._scales):
             # A rough kernel is often two smoother ones in disguise.
@@ -153,6 +159,7 @@ class _Search:
         self.rotate()
         self.add_scales()
         if is_map and self._sharpen():
+            self.drop_scales()
             self.choose_smoothness()
         return self._learner.polish(self._found, self._stage)
 

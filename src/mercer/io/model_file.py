@@ -21,12 +21,10 @@ _HEADER = "mercer.json"
 _PUBLIC = ("kernels", "solvers", "likelihoods")
 # The names are part of the format; a class may move, but not be renamed without a migration.
 _RECORDS = {
-    "SupportGroup": "models.svm.base",
-    "Components": "solvers.components",
     "Atoms": "spaces.atoms",
-    "Readings": "models.gp.functional",
     "Check": "solvers.checks",
     "ColumnBasis": "linalg.least_squares",
+    "Components": "solvers.components",
     "Correlation": "models.linear.correlated",
     "Design": "models.linear.design",
     "Estimates": "models.linear.estimates",
@@ -38,9 +36,11 @@ _RECORDS = {
     "Parameters": "models.gp.fitting",
     "PathFit": "solvers.ridge_path",
     "Primal": "solvers.ridge_path",
+    "Readings": "models.gp.functional",
     "Schema": "inputs",
     "Solution": "solvers.posterior",
     "SolvedFit": "solvers.ridge_solves",
+    "SupportGroup": "models.svm.base",
     "Trend": "models.trend",
 }
 

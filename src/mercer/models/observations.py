@@ -60,8 +60,13 @@ class Merged:
         offsets = y - y[first][self.places]
         shifts = self._sum(parts[:, None] * offsets)
         self.y, self._deviations = y[first] + shifts, offsets - shifts[self.places]
-        self.share = self._sum(parts**2 / self._weights)
+        self._parts, self.share = parts, self._sum(parts**2 / self._weights)
         self.known = self._sum(parts**2 * self._known / self._weights)
+
+    @property
+    def depends_on_noise(self) -> bool:
+        """Whether another σ² would weigh the rows of a site differently."""
+        return self.repeats and bool(np.ptp(self._known))
 
     def _sum(self, values: Array) -> Array:
         if values.ndim == 1:
@@ -72,12 +77,13 @@ class Merged:
         """Rows that only copy each other are a weight, and no evidence that there is no noise."""
         if not self.repeats:
             return Scatter(np.empty(0), np.empty((0, self.y.shape[1])), np.empty(0))
-        totals, squares = self._sum(self._weights), self._sum(self._weights[:, None] * self._deviations**2)
-        freedom, differ = np.maximum(totals, np.bincount(self.places)) - 1, squares.any(axis=1)
-        known = (self._sum(self._weights * self._known) / totals)[differ]
-        if differ.any() and not known.any():
+        totals, squares = self._sum(self._weights), self._weights[:, None] * self._deviations**2
+        counts = self._weights * (np.maximum(totals, np.bincount(self.places)) / totals)[self.places]
+        # Each row gives up the part of a degree of freedom that it has in its site's mean.
+        freedom, differ = np.maximum(counts - self._parts, 0.0), self._sum(squares.sum(axis=1))[self.places] > 0
+        if differ.any() and not self._known[differ].any():
             return Scatter(freedom[differ].sum(keepdims=True), squares.sum(axis=0, keepdims=True), np.zeros(1))
-        return Scatter(freedom[differ], squares[differ], known)
+        return Scatter(freedom[differ], squares[differ], self._known[differ])
 
     def log_likelihood_within(self, noise: float, scales: Array) -> float:
         """What the likelihood of the rows has beyond that of the sites. Each target's sds are times its scale."""

@@ -20,7 +20,7 @@ from mercer.solvers.sites import Sites, distinct_rows
 from mercer.solvers.trend_fit import TrendFit
 from mercer.solvers.vecchia import Vecchia
 
-_MOST_DENSE_DRAWS = 4000
+_MOST_DENSE_DRAWS, _MOST_MEASURED_DRAWS = 4000, 1000
 
 
 @dataclass(frozen=True)
@@ -168,7 +168,10 @@ class Posterior:
         loadings = self._loadings(prediction.columns, trend[distinct])
         draws = factor.deviations(X[distinct], part, total, rng)
         draws += loadings @ rng.standard_normal((loadings.shape[1], total))
-        scales = _ratio_root(variance[distinct], prediction.variance + np.sum(loadings**2, axis=1))
+        # Joint draws from neighbours have slightly other variances than single predictions, known only at a price.
+        measured = not self.solver.exact and len(distinct) <= _MOST_MEASURED_DRAWS
+        drawn = factor.covariance(X[distinct], part).diagonal() if measured else prediction.variance
+        scales = _ratio_root(variance[distinct], drawn + np.sum(loadings**2, axis=1))
         return (draws.reshape(len(distinct), count, -1).transpose(1, 0, 2) * scales)[:, places]
 
     def expansion(self) -> tuple[Array, Array]:

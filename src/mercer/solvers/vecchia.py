@@ -9,16 +9,18 @@ import numpy as np
 
 from mercer.engine.memory import cache_budget, require_memory
 from mercer.engine.threads import spans
+from mercer.engine.tree import Tree
 from mercer.inputs import Array, as_points
 from mercer.kernels import Kernel
 from mercer.solvers.base import Plan, Solver
 from mercer.solvers.conditionals import Piece
 from mercer.solvers.inducing import choose_centres
-from mercer.solvers.neighborhoods import Neighborhoods
+from mercer.solvers.neighborhoods import Neighborhoods, principal_coordinates
 from mercer.solvers.sites import Sites
 from mercer.solvers.vecchia_factor import Structure, VecchiaFactor
 
 MOST_RANK = 2000
+_CLUMP = 32
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Vecchia(Solver):
 
     def plan(self, sites: Sites, kernel: Kernel, noise: float, seed: int, budget: int | None = None) -> Plan:
         if self.rank:
-            sites = sites.sample(_rows_for(budget, self.rank), seed)
+            sites = _mixed_sample(sites, kernel, _rows_for(budget, self.rank), seed)
         count, total = min(self.neighbors, len(sites) - 1), len(sites)
         size = 24 * count * total + 1000 * count**2
         require_memory(size, f"Conditioning {total:,} rows on {count:,} neighbours each", "Use fewer neighbors.")
@@ -131,6 +133,16 @@ def _rows_for(budget: int | None, rank: int, neighbors: bool = True) -> int | No
     """How many rows with a low-rank part cost what `budget` plain ones do."""
     cost = (1 + rank / 60 if neighbors else 0.1) + (rank / 200) ** 2
     return budget and max(int(budget / cost), 4 * rank)
+
+
+def _mixed_sample(sites: Sites, kernel: Kernel, size: int | None, seed: int) -> Sites:
+    """About `size` sites: some at random, and some in clumps, which show the finest scale that all sites would."""
+    if size is None or len(sites) <= 1.2 * size:
+        return sites
+    rng, order = np.random.default_rng(seed), Tree(principal_coordinates(sites.X, kernel)(sites.X)).order
+    clumps = rng.choice(len(sites) // _CLUMP, size // (3 * _CLUMP), replace=False)
+    clumped = order[(_CLUMP * clumps[:, None] + np.arange(_CLUMP)).ravel()]
+    return sites.subset(np.union1d(clumped, rng.choice(len(sites), size - len(clumped), replace=False)))
 
 
 def _sampled(neighborhoods: Neighborhoods, budget: int | None, seed: int) -> tuple[Array, Array]:

@@ -5,7 +5,6 @@ One object may hold many, such as the values at each row of X. `shape` arranges 
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import prod
 from numbers import Real
 from typing import Any
@@ -17,34 +16,11 @@ from mercer.domains import Domain, as_domain
 from mercer.domains.base import Quadrature, as_columns, column_order, describe_columns
 from mercer.inputs import Array, Column, Schema, warn
 from mercer.kernels import Kernel
+from mercer.spaces.atoms import Atoms
 from mercer.spaces.derivatives import require_smooth
 from mercer.spaces.functions import Function, as_function
 
 _MOST_NODES = 32_000
-
-
-@dataclass(frozen=True)
-class Atoms:
-    """Functionals as a kernel sees them: `matrix` times the values at `points`, or the derivatives there along any
-    rows of `directions` that are not zero."""
-
-    points: Array
-    directions: Array | None
-    matrix: sparse.csr_array
-    shape: tuple[int, ...]
-
-    def __len__(self) -> int:
-        return self.matrix.shape[0]
-
-    @staticmethod
-    def joined(parts: Sequence["Atoms"], matrix: Any = None, shape: tuple[int, ...] | None = None) -> "Atoms":
-        """All their atoms. By default, the functionals follow one another."""
-        matrix = sparse.csr_array(sparse.block_diag([part.matrix for part in parts]) if matrix is None else matrix)
-        directions = np.concatenate([np.zeros(p.points.shape) if p.directions is None else p.directions for p in parts])
-        points = np.concatenate([part.points for part in parts])
-        return Atoms(
-            points, directions if directions.any() else None, matrix, matrix.shape[:1] if shape is None else shape
-        )
 
 
 class Functional(ABC):
@@ -108,7 +84,7 @@ class Evaluation(Functional):
 
     def atoms(self, kernel: Kernel, schema: Schema, least: int = 256) -> Atoms:
         points = as_columns(self.X, schema)[0]
-        return Atoms(points, None, sparse.eye_array(len(points), format="csr"), np.shape(self.X)[:1])
+        return Atoms.of(points, shape=np.shape(self.X)[:1])
 
 
 class Derivative(Evaluation):
@@ -126,8 +102,7 @@ class Derivative(Evaluation):
         for column in columns:
             require_smooth(kernel, schema, column)
         directions = np.tile(np.eye(schema.width)[columns], (len(points), 1))
-        each = sparse.eye_array(len(directions), format="csr")
-        return Atoms(np.repeat(points, len(columns), axis=0), directions, each, self._shape(len(points), schema))
+        return Atoms.of(np.repeat(points, len(columns), axis=0), directions, shape=self._shape(len(points), schema))
 
     def _columns(self, schema: Schema) -> list[int]:
         if len(columns := schema.positions(self.column)) != 1:
@@ -180,7 +155,7 @@ class Integral(Functional):
         return values if self.shape else values[0]
 
     def anchor(self) -> tuple[Schema, Array]:
-        return self.domains[0].schema, self.domains[0].quadrature(1).points
+        return self.domains[0].schema, self.domains[0].quadrature(16).points
 
     def regions(self, space: str) -> list[tuple[float, Domain]]:
         if len(self.domains) > 1:
@@ -191,7 +166,7 @@ class Integral(Functional):
         rules = [self._rule(domain, kernel, schema, least) for domain in self.domains]
         points, weights = map(np.concatenate, zip(*rules, strict=True))
         starts = np.cumsum([0, *(len(rule.weights) for rule in rules)])
-        return Atoms(points, None, sparse.csr_array((weights, np.arange(len(points)), starts)), self.shape)
+        return Atoms.of(points, None, sparse.csr_array((weights, np.arange(len(points)), starts)), self.shape)
 
     def _rule(self, domain: Domain, kernel: Kernel, schema: Schema, least: int) -> Quadrature:
         if (order := column_order(domain.schema, schema)) is None:

@@ -42,7 +42,7 @@ class Function:
 
     def slope_at(self, X: Array, column: int) -> Array:
         """One partial derivative. A function that is known only by its values gets it from differences."""
-        return _differences(self.at, X, column, 1e-4 + 1e-10 * np.abs(X[:, column]))
+        return differences(self.at, X, column, 1e-4 + 1e-10 * np.abs(X[:, column]))
 
     def integral(self, domain: Any) -> Any:
         """∫ f over a domain, or its expectation under a distribution or samples."""
@@ -113,7 +113,7 @@ class Expansion(Function):
         return Expansion(self.kernel, self.schema, self.points, *parts)
 
     def at(self, X: Array) -> Array:
-        return self.sum_at(X) + self._offset_at(X)
+        return self.sum_at(X) + self.offset_at(X)
 
     def sum_at(self, X: Array) -> Array:
         """The values without the offset, which are the inner products ⟨f, k(·, x)⟩."""
@@ -129,7 +129,7 @@ class Expansion(Function):
         require_smooth(self.kernel, self.schema, column)
         slopes = self.gram(X, np.broadcast_to(np.eye(X.shape[1])[column], X.shape)) @ self.weights
         if self.offset:
-            slopes += _differences(self._offset_at, X, column, step_along(self.points, column))
+            slopes += differences(self.offset_at, X, column, step_along(self.points, column))
         return slopes
 
     def inner(self, other: "Expansion") -> Any:
@@ -152,7 +152,7 @@ class Expansion(Function):
             values = values.reshape(rows, *(values.shape[1:] or (1,))[: self.weights.ndim - 1])
         return np.broadcast_to(values, (rows, *self.weights.shape[1:])).copy()
 
-    def _offset_at(self, X: Array) -> Any:
+    def offset_at(self, X: Array) -> Any:
         return self._by_target(self.offset(X), len(X)) if self.offset else 0.0
 
     def _combined(self, scales: Sequence[Any], functions: Sequence[Any]) -> Function:
@@ -237,7 +237,7 @@ def combine(scales: Any, functions: Sequence[Expansion]) -> Expansion:
     by_function = total.weights.reshape(len(total.points), len(functions), *targets)
     total.weights = np.tensordot(by_function, np.asarray(scales, float), (1, 0))
     if shifted := [at for at, f in enumerate(functions) if f.offset]:
-        total.offset = sum_of_rules([scales[at] for at in shifted], [functions[at]._offset_at for at in shifted])
+        total.offset = sum_of_rules([scales[at] for at in shifted], [functions[at].offset_at for at in shifted])
     if any(f.evaluate for f in functions):
         total.evaluate = sum_of_rules(scales, [f.sum_at for f in functions])
     return total
@@ -248,7 +248,7 @@ def step_along(points: Array, column: int) -> float:
     return 1e-3 * float(np.ptp(points[:, column]) or abs(points[0, column]) or 1.0)
 
 
-def _differences(rule: Rule, X: Array, column: int, step: Any) -> Array:
+def differences(rule: Rule, X: Array, column: int, step: Any) -> Array:
     """A partial derivative that is exact for polynomials up to the fourth degree."""
 
     def central(reach: Any) -> Array:

@@ -37,9 +37,11 @@ def doubt_given_values(kernel: Kernel, noise: float, sites: Sites, variance: flo
 def doubt_interpolation(posterior: Posterior, variance: float) -> None:
     """Say so if sites that were to have no noise are not reproduced."""
     sites = posterior.sites
-    exact = sites.noise(posterior.noise) <= sites.jitter
-    if exact.any():
-        miss = sites.jitter * np.sqrt(np.mean(posterior.solution.weights[exact] ** 2))
+    exact = np.flatnonzero(sites.noise(posterior.noise) <= sites.jitter)
+    if len(exact):
+        probes = sites.subset(exact[:: len(exact) // 256 + 1])
+        fitted = posterior.mean(probes.X, posterior.kernel) + probes.trend @ posterior.solution.coefficients
+        miss = np.sqrt(np.mean((probes.targets - fitted) ** 2))
         if miss > 3e-3 * np.sqrt(variance):
             warn(
                 f"The data cannot be interpolated with this kernel and no noise: the fit misses it by {miss:.2g}, "

@@ -18,7 +18,7 @@ from mercer.solvers.base import Solver
 from mercer.solvers.posterior import Posterior, Solution
 from mercer.solvers.sites import Sites
 
-JITTERS = (1e-10, 1e-8, 1e-6)  # of the variance
+JITTERS = (1e-10, 1e-8, 1e-6, 1e-4)  # of the variance
 _LEAST_SITES_TO_DOUBT = 20
 
 
@@ -63,6 +63,16 @@ def with_jitter(work: Any, jitters: list[float]) -> Any:
         "The covariance matrix is not positive definite, even with a little noise added. If the kernel is your own, "
         "check that it is valid in this many dimensions; otherwise allow more noise, or rescale the columns."
     )
+
+
+def conditioned(problem: Problem, known: Parameters) -> tuple[Trend, Parameters, Posterior]:
+    """A fit that learns nothing, though it may need more jitter."""
+    trend, sites = problem.sites()
+    posterior = with_jitter(
+        lambda jitter: problem.solve(replace(sites, jitter=jitter), known.kernel, known.noise),
+        [known.jitter * times for times in (1, 1e2, 1e4)],
+    )
+    return trend, replace(known, jitter=posterior.sites.jitter), posterior
 
 
 class Fitting:
@@ -118,7 +128,7 @@ class Fitting:
         scales = np.ones(sites.target_count)
         if best and scalable:
             posterior, scales = self._rescaled(posterior, best)
-        if self._kernel is not None and self._informative:
+        if grows or (self._kernel is not None and self._informative):
             doubt_given_values(fitted, noise, sites, variance, scalable)
         doubt_interpolation(posterior, variance)
         draws = parameter_draws(learner, best) if best and share_of_averaging(len(sites)) else []

@@ -10,12 +10,13 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from mercer.engine.progress import progress
+from mercer.engine.threads import own_threads
 from mercer.inference.averaging import share_of_averaging
 from mercer.inputs import Array, Schema, as_points, as_row_values, as_seed, target_names
 from mercer.kernels import Kernel, Learn, Sum
 from mercer.models.base import Estimator, as_kernel, as_solver, forget_fit, remember_columns
 from mercer.models.gp import input_noise
-from mercer.models.gp.fitting import Fitting, Parameters, Problem, with_jitter
+from mercer.models.gp.fitting import Fitting, Parameters, Problem, conditioned
 from mercer.models.gp.summary import fixed_values, summarize
 from mercer.models.observations import Merged, Observations
 from mercer.models.trend import Trend
@@ -80,13 +81,19 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         kernel = as_kernel(self.kernel)
         merging = shared if isinstance(shared, float) else None
         problem = Problem(Merged(rows, merging), schema, self.trend, as_solver(self.solver), as_seed(self.random_state))
-        with progress("Fitting"):
+        with progress("Fitting"), own_threads():
             fitting = Fitting(problem, kernel, shared)
-            parameters, posterior = fitting.run()
+            trend, (parameters, posterior) = fitting.trend, fitting.run()
+            if merging is None and problem.merged.depends_on_noise:
+                # The rows of a site were weighed by a guess at σ², and now there is something better.
+                parameters = Fitting(replace(problem, merged=Merged(rows, parameters.noise)), kernel, shared).run()[0]
+                merging = parameters.noise
+                problem = replace(problem, merged=Merged(rows, merging))
+                trend, parameters, posterior = conditioned(problem, parameters)
         forget_fit(self)
         remember_columns(self, schema)
         self._fixed, self._merging, self._seed = fixed_values(kernel, shared), merging, problem.seed
-        return self._keep(rows, problem.merged, fitting.trend, parameters, posterior)
+        return self._keep(rows, problem.merged, trend, parameters, posterior)
 
     def update(self, X: Any, y: Any, sample_weight: Any = None, noise: Any = None, *, x_noise: Any = None) -> Self:
         """Add rows to the fit, and keep its kernel and noise as they are."""
@@ -98,18 +105,13 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
             more, input_noise.as_input_sds(x_noise, len(more), self.schema_), self._mean_at
         )
         rows = self._rows.joined(input_noise.corrected(more, effects))
-        problem = Problem(
-            Merged(rows, self._merging), self.schema_, self._trend.asked, as_solver(self.solver), self._seed
-        )
-        (trend, sites), old = problem.sites(), self._parameters
-        with progress("Updating"):
-            posterior = with_jitter(
-                lambda jitter: problem.solve(replace(sites, jitter=jitter), old.kernel, old.noise),
-                [old.jitter * times for times in (1, 1e2, 1e4)],
-            )
+        merging = self.noise_ if rows.noise.any() else self._merging
+        problem = Problem(Merged(rows, merging), self.schema_, self._trend.asked, as_solver(self.solver), self._seed)
+        with progress("Updating"), own_threads():
+            trend, parameters, posterior = conditioned(problem, self._parameters)
         self.__dict__.pop("_alternatives", None)
-        self._input_effects = np.vstack([self._input_effects, effects])
-        return self._keep(rows, problem.merged, trend, replace(old, jitter=posterior.sites.jitter), posterior)
+        self._merging, self._input_effects = merging, np.vstack([self._input_effects, effects])
+        return self._keep(rows, problem.merged, trend, parameters, posterior)
 
     def _shared_noise(self, per_row: bool) -> float | Learn | None:
         if self.noise is None or isinstance(self.noise, Learn):
@@ -144,10 +146,12 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
 
     @property
     def kernel_(self) -> Kernel:
+        check_is_fitted(self)
         return self._parameters.kernel
 
     @property
     def noise_(self) -> float:
+        check_is_fitted(self)
         return self._parameters.noise
 
     @property
@@ -179,6 +183,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
     @property
     def log_marginal_likelihood_(self) -> float:
         """Restricted, unless the trend is known: that of the contrasts that the trend does not affect."""
+        check_is_fitted(self)
         solution, scales = self._solution, self.target_scale_
         freedom, squared = len(solution.weights) - len(solution.coefficients), scales[scales > 0] ** 2
         between = (
@@ -189,6 +194,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
     @property
     def function_(self) -> Expansion:
         """The posterior mean, as a function."""
+        check_is_fitted(self)
         posterior = self._posterior
         points, weights = posterior.expansion()
         offset = partial(_trend_at, self._trend, self._solution.coefficients, self._flat)
@@ -217,7 +223,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
             raise ValueError("Ask for return_std or return_cov, not both.")
         if return_cov and x_noise is not None:
             raise ValueError("With x_noise, predict gives means and sds but no covariance. Ask for return_std.")
-        with progress("Predicting"):
+        with progress("Predicting"), own_threads():
             if x_noise is not None:
                 return self._predict_at_noisy(points, x_noise, return_std, latent, noise, part)
             if not (return_std or return_cov):
@@ -236,7 +242,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         points, rng = self._points(X), np.random.default_rng(as_seed(random_state))
         if n is not None and (not isinstance(n, int | np.integer) or n < 1):
             raise ValueError(f"n must be a whole number of draws, at least 1, not {n!r}.")
-        with progress("Sampling"):
+        with progress("Sampling"), own_threads():
             mean, variance, added = self._moments(points, part, latent, None)
             process = self._process(self._posterior, points, part)
             draws = mean + self._posterior.deviations(points, *process, variance, n or 1, rng)

@@ -17,7 +17,7 @@ from mercer.models.gp.fitting import JITTERS, Problem, with_jitter
 from mercer.solvers import Dense
 from mercer.solvers.posterior import Posterior
 from mercer.solvers.ridge_path import DualSpectrum, PathFit, Spectrum, decompose, feature_map
-from mercer.solvers.ridge_solves import Validation, norms, one_target, preconditioner
+from mercer.solvers.ridge_solves import Validation, norms, one_target, solve
 from mercer.solvers.sites import Sites
 
 _PILOT_SITES = 1000
@@ -140,13 +140,13 @@ class Fitting:
         return with_jitter(validate, self._jitters(kernel))
 
     def _bounded(self, sites: Sites, kernel: Kernel, bound: float) -> Posterior:
-        solve = lru_cache(1)(lambda alpha: self._solve(sites, kernel, alpha))
+        solved = lru_cache(1)(lambda alpha: self._solve(sites, kernel, alpha))
         # A sample that carries the weight of all the sites has much the same path, except at its rough end.
         sample = sites.sample(_PILOT_SITES, self._problem.seed)
         pilot: Spectrum = DualSpectrum(replace(sample, share=sample.share * len(sample) / len(sites)), kernel)
         start = max(penalty.bounded_on_path(pilot, bound)[0], 1e-10 * pilot.most)
         least = self._jitters(kernel)[0] / sites.share.max()
-        return solve(penalty.bounded_by_solves(lambda alpha: norms(solve(alpha))[0], bound, start, least))
+        return solved(penalty.bounded_by_solves(lambda alpha: norms(solved(alpha))[0], bound, start, least))
 
     def _by_target(self) -> list[Sites]:
         return [one_target(self.sites, target) for target in range(self.sites.target_count)]
@@ -157,9 +157,9 @@ class Fitting:
 
     @own_threads()
     def _solve(self, sites: Sites, kernel: Kernel, alpha: float) -> Posterior:
-        solver, seed = self._problem.solver or preconditioner(sites, kernel), self._problem.seed
+        solver, seed = self._problem.solver, self._problem.seed
         return with_jitter(
-            lambda jitter: Posterior.solve(replace(sites, jitter=jitter), kernel, alpha, solver, seed, sds=False),
+            lambda jitter: solve(replace(sites, jitter=jitter), kernel, alpha, solver, seed),
             self._jitters(kernel),
         )
 

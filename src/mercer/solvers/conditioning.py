@@ -1,0 +1,90 @@
+"""The one routine that conditions a process on linear functionals, whatever it knew before."""
+
+import numpy as np
+
+from mercer.engine.memory import require_memory
+from mercer.engine.threads import spans
+from mercer.inputs import Array
+from mercer.linalg.cholesky import Cholesky
+from mercer.solvers.kriging import Kriging, Prior
+from mercer.spaces.atoms import Atoms
+
+
+class Conditioned:
+    """A process given noisy readings of some functionals, by a dense factorisation of their covariance S.
+
+    A trend that the `earlier` process has not yet met is fitted here, under a flat prior.
+
+    Attributes
+    ----------
+    atom_weights, site_weights, coefficients : the change in the mean, as weights of the kernel at the atoms and
+        at any earlier sites, and of the trend's columns.
+    misfit : the part of each reading that was put down to `jitter`, in prior sds.
+    """
+
+    def __init__(
+        self, earlier: Prior, atoms: Atoms, trend: Array, surprise: Array, noise: Array, jitter: float
+    ) -> None:
+        """`surprise` is the readings less their earlier mean. No noise is below `jitter` of its prior variance."""
+        what = f"Conditioning on {len(atoms):,} derivatives, integrals and combinations"
+        require_memory(32 * len(atoms) ** 2, what, "Use fewer. Plain values may be any number.")
+        self._earlier, self._atoms, prior = earlier, atoms, atoms.variances(earlier.kernel)
+        covariance, self._by_site, self._by_term = earlier.influence(atoms, trend)
+        added = np.maximum(jitter * prior - noise, 0.0)
+        covariance[np.diag_indices(len(atoms))] += noise + added
+        self._cholesky = Cholesky(covariance)
+
+        self._free = self.unknown = np.empty((trend.shape[1], 0))
+        self._typical = typical_size(earlier, atoms)
+        if not isinstance(earlier, Kriging):
+            self._free, self.unknown = split_trend(trend, prior, self._typical)
+        basis, triangle = np.linalg.qr(self._whiten((trend @ self._free).T).T)
+        self._basis, self._root = basis, self._free @ np.linalg.inv(triangle)
+        whitened = self._whiten(surprise[None])[0]
+        solved = self._cholesky.unwhiten((whitened - basis @ (basis.T @ whitened))[None])[0]
+
+        self.atom_weights, self.site_weights = atoms.matrix.T @ solved, -self._by_site @ solved
+        self.coefficients = self._by_term @ solved + self._root @ (basis.T @ whitened)
+        self.misfit = added * solved / np.sqrt(prior)
+
+    def variances(self, atoms: Atoms, trend: Array) -> Array:
+        """Infinite for a functional that depends on a part of the trend that no reading does."""
+        out = self._earlier.variances(atoms, trend)
+        for rows in spans(len(atoms), max(2**22 // len(self._atoms), 1)):
+            explained, loadings = self._relate(atoms.subset(rows), trend[rows])
+            out[rows] += np.sum(loadings**2, axis=1) - np.sum(explained**2, axis=1)
+        return np.where(self._undetermined(atoms, trend), np.inf, np.maximum(out, 0.0))
+
+    def covariance(self, atoms: Atoms, trend: Array) -> Array:
+        explained, loadings = self._relate(atoms, trend)
+        out = self._earlier.influence(atoms, trend)[0] - explained @ explained.T + loadings @ loadings.T
+        undetermined = self._undetermined(atoms, trend)
+        out[np.outer(undetermined, undetermined)] = np.inf
+        return out
+
+    def _relate(self, atoms: Atoms, trend: Array) -> tuple[Array, Array]:
+        cross = atoms.covariances(self._earlier.kernel, self._atoms) - self._earlier.with_sites(atoms, self._by_site)
+        explained = self._whiten(cross + trend @ self._by_term)
+        return explained, trend @ self._root - explained @ self._basis
+
+    def _undetermined(self, atoms: Atoms, trend: Array) -> Array:
+        if not self.unknown.size:
+            return np.zeros(len(atoms), bool)
+        sds = np.sqrt(atoms.variances(self._earlier.kernel))
+        return np.linalg.norm(trend @ self.unknown, axis=1) > 1e-6 * self._typical * sds
+
+    def _whiten(self, rows: Array) -> Array:
+        return self._cholesky.whiten(np.array(rows, order="C"))
+
+
+def typical_size(process: Prior, atoms: Atoms) -> float:
+    """Of a column of the trend, which is orthonormal over the atoms, against the sd of a value."""
+    return (len(atoms.points) * process.kernel.mean_variance(atoms.points)) ** -0.5
+
+
+def split_trend(trend: Array, variances: Array, typical: float) -> tuple[Array, Array]:
+    """Bases of the trend's coefficients that the readings depend on, and that they do not, as slopes miss a level."""
+    scaled = trend / np.sqrt(variances)[:, None]
+    _, sizes, turn = np.linalg.svd(np.vstack([scaled, np.zeros((trend.shape[1],) * 2)]), full_matrices=False)
+    seen = sizes > 1e-7 * typical * np.sqrt(len(trend))
+    return turn[seen].T, turn[~seen].T

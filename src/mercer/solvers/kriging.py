@@ -1,0 +1,135 @@
+"""The covariance of any linear functionals of a process, before or after its values at many sites are known.
+
+Throughout, `trend` holds the functionals of the trend's columns.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from mercer.engine.memory import require_memory
+from mercer.engine.progress import tick
+from mercer.engine.threads import spans
+from mercer.inputs import Array, warn
+from mercer.kernels import Kernel
+from mercer.linalg.krylov import conjugate_gradients
+from mercer.solvers.posterior import Posterior
+from mercer.solvers.products import MOST_DIRECT_SITES, Product, direct_product, fast_products
+from mercer.spaces.atoms import Atoms
+from mercer.spaces.derivatives import Differentiated, derivative_gram, directed
+
+_ENERGY_LEFT, _MOST_ITERATIONS = 1e-10, 300
+
+
+class Prior:
+    """A process about a known mean."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+
+    def influence(self, atoms: Atoms, trend: Array) -> tuple[Array, Array, Array]:
+        """The functionals' covariance; and W and B such that theirs with f(x) is k(x, ·) − k(x, sites) W + F(x) B."""
+        count = len(atoms)
+        return atoms.covariances(self.kernel, atoms), np.empty((0, count)), np.zeros((trend.shape[1], count))
+
+    def variances(self, atoms: Atoms, trend: Array) -> Array:
+        return atoms.variances(self.kernel)
+
+    def with_sites(self, atoms: Atoms, weights: Array) -> Array:
+        """The functionals of k(·, sites) @ weights."""
+        return np.zeros((len(atoms), weights.shape[1]))
+
+
+class Kriging(Prior):
+    """A process and its trend, given the sites. Each functional costs one solve with their covariance C."""
+
+    def __init__(self, posterior: Posterior) -> None:
+        self.kernel, self._posterior, self._sites = posterior.kernel, posterior, Atoms.of(posterior.sites.X)
+
+    def influence(self, atoms: Atoms, trend: Array) -> tuple[Array, Array, Array]:
+        cross, weights, residuals, loadings = self._solved(atoms, trend)
+        # This is the variance that these very weights leave, so that an error in them counts only squared.
+        covariance = atoms.covariances(self.kernel, atoms) - weights.T @ (cross + residuals)
+        solved, root = self._trend_solved
+        coefficients = root @ loadings.T
+        return (covariance + covariance.T) / 2 + loadings @ loadings.T, weights + solved @ coefficients, coefficients
+
+    def variances(self, atoms: Atoms, trend: Array) -> Array:
+        posterior = self._posterior
+        if atoms.pointwise and atoms.directions is None:
+            return posterior.moments(atoms.points, self.kernel, trend)[1]
+        if atoms.pointwise and posterior.solver.refines:
+            local = self._differentiated
+            return local.moments(directed(atoms.points, atoms.directions), local.kernel, trend)[1]
+        out = atoms.variances(self.kernel)
+        for rows in spans(len(atoms), int(np.clip(2**22 // len(self._sites), 1, 4096))):
+            cross, weights, residuals, loadings = self._solved(atoms.subset(rows), trend[rows])
+            out[rows] += np.sum(loadings**2, axis=1) - np.sum(weights * (cross + residuals), axis=0)
+        return np.maximum(out, 0.0)
+
+    def with_sites(self, atoms: Atoms, weights: Array) -> Array:
+        gram = derivative_gram(self.kernel, atoms.points, atoms.directions, self._sites.points, None)
+        return atoms.matrix @ (gram @ weights)
+
+    @cached_property
+    def _differentiated(self) -> Posterior:
+        """The same solver, which predicts a derivative from its neighbours as it does a value."""
+        old = self._posterior
+        sites, check = replace(old.sites, X=directed(old.sites.X, None)), replace(old.solution.check, exponent=1.0)
+        new = Posterior(sites, Differentiated(self.kernel), old.noise, old.solver, old._seed)
+        return new.restored(replace(old.solution, method="", check=check))
+
+    def _solved(self, atoms: Atoms, trend: Array) -> tuple[Array, Array, Array, Array]:
+        """k, the covariances with the sites; w = C⁻¹ k; k − C w; and how predictions move with the trend's errors."""
+        what = f"Relating {len(atoms):,} functionals to {len(self._sites):,} rows"
+        require_memory(80 * len(atoms) * len(self._sites), what, "Take fewer at a time.")
+        cross = np.ascontiguousarray(atoms.covariances(self.kernel, self._sites).T)
+        solved, root = self._trend_solved
+        weights, residuals = self._solve(cross)
+        return (
+            cross,
+            weights,
+            residuals,
+            (trend - weights.T @ self._posterior.sites.trend - residuals.T @ solved) @ root,
+        )
+
+    @cached_property
+    def _trend_solved(self) -> tuple[Array, Array]:
+        """C⁻¹ F, and the root of the covariance of the trend's coefficients."""
+        trend = np.ascontiguousarray(self._posterior.sites.trend)
+        solved = self._solve(trend)[0] if trend.size else trend
+        return solved, np.linalg.inv(np.linalg.cholesky(trend.T @ solved)).T
+
+    def _solve(self, right: Array) -> tuple[Array, Array]:
+        tick()
+        posterior = self._posterior
+        rough = posterior._factor.solve(right)
+        if posterior.solver.exact:
+            return rough, np.zeros(right.shape)
+        noise, goal = posterior.sites.noise(posterior.noise)[:, None], _ENERGY_LEFT * np.sum(right * rough, axis=0)
+
+        def multiply(vectors: Array) -> Array:
+            tick()
+            return self._product @ vectors + noise * vectors
+
+        found = conjugate_gradients(
+            multiply, posterior._factor.solve, right, lambda _, energy: energy <= goal, _MOST_ITERATIONS
+        )
+        if not found.converged:
+            warn("The solves for these functionals did not converge, so their sds are too wide. Allow more noise.")
+        return found.solution, found.residual
+
+    @cached_property
+    def _product(self) -> Product:
+        """The most accurate of the quick products, since a variance is a small difference of large terms."""
+        X, best = self._sites.points, None
+        for best in fast_products(self.kernel, X, negligible=0.0):
+            if best.name != "particle-mesh":  # the others are exact
+                break
+        if best is None and len(X) > MOST_DIRECT_SITES:
+            raise ValueError(
+                f"The uncertainty of integrals and combinations needs exact products with the kernel matrix, which "
+                f"are out of reach for {len(X):,} rows with this kernel. Fit at most {MOST_DIRECT_SITES:,} rows."
+            )
+        return best or direct_product(self.kernel, X, np.float64, True)  # type: ignore[return-value]

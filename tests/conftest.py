@@ -1,0 +1,27 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def new_process(tmp_path):
+    """Runs a script in a fresh interpreter, in the test's own folder, and gives what it printed."""
+
+    def run(script):
+        command = [sys.executable, "-c", textwrap.dedent(script)]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    return run

@@ -1,0 +1,161 @@
+import json
+import pickle
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from reference import Cauchy, survey
+from scipy import stats
+from sklearn.base import clone
+
+import mercer
+from mercer import GPRegressor, Learn
+from mercer.kernels import RBF, Linear, Matern, Periodic
+from mercer.solvers import LowRank, StateSpace, Vecchia
+
+X, y, NEW = survey(60)
+FIXED = Matern(lengthscale=0.4, variance=1)
+ANSWERS = """[
+    gp.predict(new), *gp.predict(new, return_std=True), *gp.predict(new, return_cov=True), gp.sample(new, 2, 0),
+    *gp.leave_one_out(), gp.function_(new), gp.trend_se_, gp.log_marginal_likelihood_, gp.summary(),
+    gp.update(new, gp.predict(new), noise=0.1).predict(new),
+]"""
+
+
+def level(X):
+    return X[:, 0]
+
+
+@pytest.fixture
+def path(tmp_path):
+    mercer.save(GPRegressor(FIXED, noise=0.01).fit(X, y), tmp_path / "model.mercer")
+    return tmp_path / "model.mercer"
+
+
+def rewrite(path, change):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    members["mercer.json"] = json.dumps(change(json.loads(members["mercer.json"])))
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
+def test_a_new_process_gives_identical_answers(tmp_path, new_process):
+    frame = pd.DataFrame({"höhe": X[:, 0], "day": pd.Timestamp("2024") + pd.to_timedelta(X[:, 1], "D")})
+    told = RBF(lengthscale=Learn(bounds=(0.1, np.inf), prior=stats.lognorm(1))) * Periodic(period=3) + Linear() ** 2
+    cases = [
+        (GPRegressor(trend="linear").fit(frame, pd.DataFrame({"a": y, "b": 9 * y**2})), frame[:9]),
+        (GPRegressor(told, noise=Learn(0.01)).fit(X[:, :1].round(1), y, np.arange(60) % 3), NEW[:, :1]),
+        (GPRegressor(FIXED, solver=Vecchia(5, rank=4)).fit(X, y, noise=0.02 * X[:, 0]), NEW),
+        (GPRegressor(FIXED, solver=LowRank(centers=NEW), random_state=None).fit(X, y), NEW),
+        (GPRegressor(FIXED, solver=StateSpace(), trend=0).fit(X[:, :1], y), NEW[:, :1]),
+    ]
+    for at, (gp, _) in enumerate(cases):
+        mercer.save(gp, tmp_path / f"{at}.mercer")
+    (tmp_path / "points").write_bytes(pickle.dumps([new for _, new in cases]))
+    new_process(f"""
+        import mercer, pathlib, pickle
+        points = pickle.loads(pathlib.Path("points").read_bytes())
+        answers = [eval({ANSWERS!r}, dict(gp=mercer.load(f"{{at}}.mercer"), new=new)) for at, new in enumerate(points)]
+        pathlib.Path("answers").write_bytes(pickle.dumps(answers))
+    """)
+    for (gp, new), answers in zip(cases, pickle.loads((tmp_path / "answers").read_bytes()), strict=True):
+        for found, expected in zip(answers, eval(ANSWERS, {"gp": gp, "new": new}), strict=True):
+            assert_array_equal(found, expected)
+
+
+def test_a_loaded_model_refits_like_a_fresh_one(path):
+    loaded = mercer.load(path)
+    assert_array_equal(loaded.fit(NEW, y[:25]).predict(X), clone(loaded).fit(NEW, y[:25]).predict(X))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"random_state": np.random.default_rng(0)},
+        {"random_state": np.random.RandomState(0)},
+        {"solver": LowRank(centers=pd.DataFrame(NEW))},
+        {"trend": np.array([0])},
+    ],
+    ids=["defaults", "generator", "random state", "frame of centres", "array of covariates"],
+)
+def test_whatever_can_be_fitted_can_be_saved(settings, path):
+    gp = GPRegressor(FIXED, noise=0.01, **settings)
+    mercer.save(gp, path)
+    assert_array_equal(mercer.load(path).fit(X, y).predict(NEW), gp.fit(X, y).predict(NEW))
+    mercer.save(gp, path)
+    assert_array_equal(mercer.load(path).predict(NEW), gp.predict(NEW))
+
+
+def test_a_file_holds_json_and_plain_arrays_and_is_reproducible(path):
+    with zipfile.ZipFile(path) as archive:
+        assert json.loads(archive.read("mercer.json"))["format"] == 1
+        assert all(np.load(archive.open(name)).dtype.kind in "fib" for name in archive.namelist()[1:])
+    before = path.read_bytes()
+    mercer.save(mercer.load(path), path)
+    assert path.read_bytes() == before
+
+
+def test_own_kernels_and_functions_must_be_supplied(path):
+    gp = GPRegressor(Cauchy(tail=2) + FIXED, trend=level).fit(X, y)
+    mercer.save(gp, path)
+    with pytest.raises(ValueError, match=r"supply=\[Cauchy"):
+        mercer.load(path)
+    with pytest.raises(ValueError, match=r"supply=\[.*level\]"):
+        mercer.load(path, [Cauchy])
+    assert_array_equal(mercer.load(path, [Cauchy, level]).predict(NEW, True), gp.predict(NEW, True))
+
+
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+    def full(*_, **__):
+        raise OSError("No space left")
+
+    before = path.read_bytes()
+    with pytest.raises(TypeError, match="def"):
+        mercer.save(GPRegressor(trend=lambda X: X[:, 0]), path)
+    with pytest.raises(TypeError, match="and then a path"):
+        mercer.save(path, GPRegressor())
+    monkeypatch.setattr(np.lib.format, "write_array", full)
+    with pytest.raises(OSError, match="No space"):
+        mercer.save(mercer.load(path), path)
+    assert list(path.parent.iterdir()) == [path] and path.read_bytes() == before
+
+
+def test_truncated_and_foreign_files(path):
+    whole = path.read_bytes()
+    np.savez(path.parent / "arrays.npz", X)
+    foreign = [b"x,y\n1,2\n", pickle.dumps(GPRegressor()), (path.parent / "arrays.npz").read_bytes()]
+    for content in [whole[:size] for size in range(0, len(whole), 499)] + foreign:
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match=r"model\.mercer is not a Mercer model file"):
+            mercer.load(path)
+
+
+def test_a_damaged_byte_is_noticed_or_harmless(path, rng):
+    whole, expected, refused = path.read_bytes(), mercer.load(path).predict(NEW), 0
+    for at in [*rng.integers(len(whole), size=100), *range(len(whole) - 150, len(whole))]:
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 8]) + whole[at + 1 :])
+        try:
+            assert_array_equal(mercer.load(path).predict(NEW), expected)
+        except ValueError as error:
+            assert "damaged" in str(error)
+            refused += 1
+    assert refused > 100
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": 2}, "Upgrade Mercer"),
+        ({"model": {"class": "LaterModel", "fields": {}}}, "LaterModel.*Upgrade Mercer"),
+        ({"model": 3}, "not a Mercer model"),
+    ],
+)
+def test_newer_and_strange_files(path, change, message):
+    rewrite(path, lambda document: document | change)
+    with pytest.raises(ValueError, match=message):
+        mercer.load(path)
