@@ -32,8 +32,6 @@ def formula_values_and_slopes(formula: Formula, r2: Array, scale: float) -> tupl
 
 @cache
 def _loops(formula: Formula) -> list[Callable[..., None]]:
-    register_jitable(forceinline=True)(formula)
-
     def values(r2: Array, scale: float) -> None:
         for at in range(0, len(r2), LANES):
             store(r2, (at,), scale * formula(load_clipped(r2, (at,)))[0])
@@ -44,12 +42,18 @@ def _loops(formula: Formula) -> list[Callable[..., None]]:
             store(r2, (at,), scale * value)
             store(slopes, (at,), scale * slope)
 
-    # Each formula, and each edit of it, gets a file of its own in the disk cache.
-    code = formula.__code__
+    return [compiled_for(formula, values), compiled_for(formula, values_and_slopes)]
+
+
+def compiled_for(formula: Formula, loop: Callable[..., None], variant: str = "") -> Callable[..., None]:
+    """Compile a loop that calls `formula`. Each formula, and each edit of it, gets its own file in the disk cache."""
+    code = _callable_from_loops(formula).__code__
     edition = zlib.crc32(marshal.dumps((code.co_code, code.co_consts, code.co_names), 2))
-    for loop in (values, values_and_slopes):
-        loop.__qualname__ = f"{formula.__name__}_{loop.__name__}_{edition:x}"
-    return [compiled(values), compiled(values_and_slopes)]
+    loop.__qualname__ = f"{formula.__name__}_{loop.__name__}{variant}_{edition:x}"
+    return compiled(loop)
+
+
+_callable_from_loops = cache(register_jitable(forceinline=True))
 
 
 _PIECE_BITS, _TERMS = 3, 8

@@ -7,6 +7,7 @@ import numpy as np
 
 from mercer.engine.memory import require_memory
 from mercer.engine.pairs import Diagonal, Pairs, count, take
+from mercer.engine.radial_sums import fused_formula, radial_product
 from mercer.engine.threads import spans, thread_map, thread_sum
 from mercer.engine.tiles import CompiledTile, Tile
 from mercer.inputs import Array
@@ -18,6 +19,7 @@ _TILE_PAIRS = 1 << 16
 _TILE_SIDE = 1 << 8
 # Below both of these, NumPy is done before compiled loops have been loaded, let alone compiled.
 _FEW_POINTS, _FEW_PAIRS = 300, 2_000_000
+_PAIRS_TO_FUSE = 50_000_000
 
 
 class PairFunction(Protocol):
@@ -37,7 +39,7 @@ class Gram:
         self.left, self.right = left, left if right is None else right
         self.shape = rows, columns = count(self.left), count(self.right)
         few = min(max(rows, whole), columns) <= _FEW_POINTS and max(rows, whole) * columns <= _FEW_PAIRS
-        self._tile = Tile if few else CompiledTile
+        self._tile, self._pairs = Tile if few else CompiledTile, max(rows, whole) * columns
         height = _TILE_SIDE if self.symmetric else _TILE_PAIRS // max(min(columns, _TILE_SIDE), 1)
         self.rows = spans(rows, height)
         self.columns = spans(columns, _TILE_PAIRS // max(min(rows, _TILE_SIDE), 1))
@@ -64,6 +66,9 @@ class Gram:
         return out
 
     def __matmul__(self, vectors: Array) -> Array:
+        if self._pairs >= _PAIRS_TO_FUSE and (fused := fused_formula(self.kernel, self.right)):
+            return radial_product(fused.formula, self.left, self.right, fused.variance * vectors)
+
         def product(rows: slice) -> Array:
             total = np.zeros((rows.stop - rows.start, *vectors.shape[1:]))
             for columns in self.columns:

@@ -4,16 +4,13 @@ One loop goes from the points to the values, or to their weighted sum, in regist
 pass through memory several times and whose threads wait for the GIL in between.
 """
 
-import marshal
-import zlib
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
-from mercer.engine.compiler import compiled
-from mercer.engine.formulas import Formula
+from mercer.engine.formulas import Formula, compiled_for
 from mercer.engine.simd import LANES, aligned, load, maximum, store, zeros
 from mercer.engine.threads import spans, thread_map
 from mercer.inputs import Array
@@ -23,13 +20,31 @@ _TASK_WORK, _TASK_ROWS = 8_000_000, 256
 _SPARSE_WIDTH = 24
 
 
-def harmless_cancellation(formula: Formula, points: Array) -> bool:
-    """Whether the points are near enough the origin, and the formula flat enough at 0, to lose only three digits."""
-    return bool(_steepest(formula) * _squares(points).max(initial=0.0) < 1e3)
+def fused_formula(kernel: Any, points: Any) -> Any:
+    """The kernel, if it is nothing but a formula of distance, and one that loses at most three digits on these points.
+
+    For that they must be near enough the origin, and the formula flat enough at 0.
+    """
+    terms = kernel.terms() if getattr(kernel, "formula", None) else None
+    lone = terms and len(terms) == 1 and terms[0].radials == (kernel,)
+    return kernel if lone and _steepest(kernel.formula) * _squares(points).max(initial=0.0) < 1e3 else None
 
 
-def radial_sums(formula: Formula, left: Array, right: Array, weights: Array) -> Array:
-    """Σⱼ weightⱼ formula(‖leftᵢ − rightⱼ‖²), for each i."""
+def radial_product(formula: Formula, left: Array, right: Array, weights: Array) -> Array:
+    """Σⱼ weightⱼ formula(‖leftᵢ − rightⱼ‖²), for each i, and for each column of `weights` if it has any."""
+    if weights.size == len(weights):
+        return _sums(formula, left, right, weights.ravel()).reshape(len(left), *weights.shape[1:])
+    out = np.zeros((len(left), weights.shape[1]))
+
+    def add(rows: slice) -> None:
+        for columns in spans(len(right), _TASK_ROWS):
+            out[rows] += radial_values(formula, right[columns], left[rows], 1.0).T @ weights[columns]
+
+    thread_map(add, spans(len(left), 2 * _TASK_ROWS))
+    return out
+
+
+def _sums(formula: Formula, left: Array, right: Array, weights: Array) -> Array:
     terms, places = _terms(right, weights)
     loop, sums = _loop(formula, left.dtype == np.float32, places.size > 0, True), np.zeros((1, len(left)))
 
@@ -88,7 +103,6 @@ def _steepest(formula: Formula) -> float:
 
 @cache
 def _loop(formula: Formula, single: bool, sparse: bool, summed: bool) -> Callable[..., None]:
-    register_jitable(forceinline=True)(formula)
     # Four vectors of doubles would not fit in the registers of a processor without AVX-512.
     at_once = 4 if single else 2
 
@@ -134,8 +148,4 @@ def _loop(formula: Formula, single: bool, sparse: bool, summed: bool) -> Callabl
                     for lane in range(lanes):
                         sums[lane] += panel[width, lane]
 
-    # Each formula, and each edit of it, gets a file of its own in the disk cache.
-    code = formula.__code__
-    edition = zlib.crc32(marshal.dumps((code.co_code, code.co_consts, code.co_names), 2))
-    loop.__qualname__ = f"{formula.__name__}_loop_{single:d}{sparse:d}{summed:d}_{edition:x}"
-    return compiled(loop)
+    return compiled_for(formula, loop, f"{single:d}{sparse:d}{summed:d}")
