@@ -2,6 +2,7 @@
 
 from mercer.kernels.algebra import Power, Product, Sum
 from mercer.kernels.base import Kernel
+from mercer.kernels.brownian import Brownian, BrownianBridge
 from mercer.kernels.dot_product import Constant, Linear, Polynomial
 from mercer.kernels.expression import parse
 from mercer.kernels.matern import Matern
@@ -23,5 +24,7 @@ __all__ = [
     "Radial",
     "RationalQuadratic",
     "Sum",
+    "Brownian",
+    "BrownianBridge",
     "parse",
 ]

@@ -263,14 +263,18 @@ class Leaf(Kernel):
         for name, value in asked.items():
             value = value.start if isinstance(value, Learn) else value
             numbers[name] = 1.0 if value is None else np.array(value, float) if np.ndim(value) else float(value)
-            if np.ndim(value) and len(value) != len(positions):
-                raise ValueError(
-                    f"The {name} of {type(self).__name__} is for {len(value)} columns, but the kernel acts on "
-                    f"{len(positions)}. Give one number or one per column, or choose columns with columns=."
-                )
         self = self.having(**numbers, learned={})
         self.positions, self.origin, self.asked = positions, origin[positions], asked
+        for name, value in numbers.items():
+            self.require_one_per_column(name, value)
         return self
+
+    def require_one_per_column(self, name: str, value: Any) -> None:
+        if np.ndim(value) and len(value) != len(self.positions):
+            raise ValueError(
+                f"The {name} of {type(self).__name__} is for {len(value)} columns, but the kernel acts on "
+                f"{len(self.positions)}. Give one number or one per column, or choose columns with columns=."
+            )
 
     def used_columns(self) -> list[int]:
         return self.positions

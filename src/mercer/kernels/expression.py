@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from mercer.kernels.base import Kernel
+from mercer.kernels.brownian import Brownian, BrownianBridge
 from mercer.kernels.dot_product import Constant, Linear, Polynomial
 from mercer.kernels.matern import Matern
 from mercer.kernels.parameters import Learn
 from mercer.kernels.periodic import Periodic
 from mercer.kernels.radial import RBF, RationalQuadratic
 
-BUILT_IN = (RBF, Matern, RationalQuadratic, Periodic, Linear, Polynomial, Constant)
+BUILT_IN = (RBF, Matern, RationalQuadratic, Periodic, Linear, Polynomial, Constant, Brownian, BrownianBridge)
 
 _OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Pow: operator.pow}
 _MOST_CHARACTERS, _MOST_DEPTH = 1_000_000, 100

@@ -1,0 +1,96 @@
+"""Brownian motion and its bridge."""
+
+from functools import reduce
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from mercer.engine.pairs import Pairs
+from mercer.inputs import Array, Schema
+from mercer.kernels.base import Leaf
+from mercer.kernels.parameters import show
+from mercer.kernels.radial import column_scales
+
+
+class _Walk(Leaf):
+    """A product over the columns, each measured from `start`."""
+
+    start: Any = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in self.settings[1:]:
+            times = np.asarray(getattr(self, name))
+            if times.dtype.kind not in "iuf" or times.ndim > 1 or not np.isfinite(times).all():
+                raise ValueError(
+                    f"The {name} of {type(self).__name__} must be a number or one per column, not "
+                    f"{getattr(self, name)!r}. Dates count in days since 1970."
+                )
+
+    def bound(self, schema: Schema, origin: Array) -> Self:
+        self = super().bound(schema, origin)
+        for name in self.settings[1:]:
+            self.require_one_per_column(name, getattr(self, name))
+        return self
+
+    def embed(self, X: Array) -> Array:
+        return self.select(X) - self.start
+
+    def derivatives(self, pairs: Pairs) -> tuple[Array, Any]:
+        factors = (self._along(c, *pairs.sides(c)) for c in range(pairs.width))
+        return self.variance * reduce(np.multiply, factors), None
+
+    def _along(self, column: int, s: Array, t: Array) -> Array:
+        return np.maximum(np.minimum(s, t), 0) - np.minimum(np.maximum(s, t), 0)
+
+    def typical_value(self, selected: Array) -> float:
+        """How far the process wanders within the data, which unlike k(x, x) does not depend on the start."""
+        return self.variance * float(column_scales(selected)[0].prod())
+
+
+class Brownian(_Walk):
+    """k(s, t) = variance · min(s, t), with times measured from `start`: a random walk that is 0 there.
+
+    An independent walk runs backwards from the start. Several columns give the product, a Brownian sheet.
+    """
+
+    settings: ClassVar[tuple[str, ...]] = ("columns", "start")
+
+    def locate(self, X: Array) -> Array:
+        reach = np.abs(self.origin - self.start)
+        return (self.select(X) - self.origin) / np.where(reach > 0, reach, 1.0)
+
+
+class BrownianBridge(_Walk):
+    """k(s, t) = variance · (min(s, t) − s t / T), with times measured from `start` and T = end − start.
+
+    It is Brownian motion that is 0 at both ends, and exists only between them. Several columns give the product.
+    """
+
+    end: Any = 1
+
+    settings: ClassVar[tuple[str, ...]] = ("columns", "start", "end")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not np.all(np.less(self.start, self.end)):
+            raise ValueError(f"The end of BrownianBridge, {self.end}, must come after its start, {self.start}.")
+
+    @property
+    def _lengths(self) -> Array:
+        return np.broadcast_to(np.subtract(self.end, self.start), len(self.positions))
+
+    def embed(self, X: Array) -> Array:
+        times = super().embed(X)
+        if (outside := np.abs(times / self._lengths - 0.5) > 0.5 + 1e-9).any():
+            raise ValueError(
+                f"BrownianBridge runs from {show(self.start)} to {show(self.end)}, but there is a point at "
+                f"{self.select(X)[outside][0]:g}. Give start= and end= that enclose all points."
+            )
+        return np.clip(times, 0, self._lengths)
+
+    def _along(self, column: int, s: Array, t: Array) -> Array:
+        return np.minimum(s, t) * (1 - np.maximum(s, t) / float(self._lengths[column]))
+
+    def locate(self, X: Array) -> Array:
+        return 2 * self.embed(X) / self._lengths
