@@ -68,7 +68,7 @@ def test_large_solvers_agree_with_the_dense_one(solver):
     np.testing.assert_allclose(gp.predict(block, True), exact.predict(block, True), rtol=1e-3)
     (mean, sd), (exact_mean, exact_sd) = (one.predict(Gradient(new), True) for one in (gp, exact))
     assert np.all(np.abs(mean - exact_mean) < 0.1 * exact_sd)
-    assert np.all((sd > 0.98 * exact_sd) & (sd < 1.1 * exact_sd))
+    np.testing.assert_allclose(sd, exact_sd, rtol=0.06)
     after, exact_after = (one.condition([block, Gradient(new)], [0.9, slopes(new)], 1e-4) for one in (gp, exact))
     np.testing.assert_allclose(after.predict(new), exact_after.predict(new), atol=2e-3)
     np.testing.assert_allclose(after.predict(new, True)[1], exact_after.predict(new, True)[1], rtol=0.15)

@@ -16,7 +16,7 @@ from mercer.inference.optimiser import Minimum, minimise
 from mercer.inputs import Array
 from mercer.kernels import Kernel
 from mercer.kernels.parameters import Free
-from mercer.linalg.cholesky import Cholesky
+from mercer.solvers.conditioning import DenseFit
 
 _STEP, _TOLERANCE, _LEAST_NOISE = 1e-4, 0.01, 1e-9
 
@@ -90,25 +90,21 @@ class Judgement:
 
     def __init__(self, evidence: ReadingEvidence, theta: Array) -> None:
         self.theta, self._evidence = theta, evidence
-        self._cholesky = Cholesky(evidence.covariance(theta))
-        whitened = self._cholesky.whiten(np.array([evidence.readings, *evidence.trend.T]))
-        self._basis, triangle = np.linalg.qr(whitened[1:].T)
-        self._residual = whitened[0] - self._basis @ (self._basis.T @ whitened[0])
-        volume = self._cholesky.log_determinant + 2 * np.log(np.abs(triangle.diagonal())).sum()
+        self._fit = fit = DenseFit(evidence.covariance(theta), evidence.readings, evidence.trend)
         prior = sum(part.prior(own) for part, own in evidence.split(theta))
-        self.value = float(volume + self._residual @ self._residual) / 2 + prior
+        self.value = float(fit.log_determinant + fit.residual @ fit.residual) / 2 + prior
 
     def derivatives(self) -> tuple[Array, Array]:
         """The gradient, and the average information."""
-        evidence, root = self._evidence, self._cholesky.inverse_root
-        on_trend, solved = root @ self._basis, root @ self._residual
+        evidence, basis, root = self._evidence, self._fit.basis, self._fit.cholesky.inverse_root
+        on_trend, solved = root @ basis, root @ self._fit.residual
         weights = root @ root.T - on_trend @ on_trend.T - np.outer(solved, solved)
         gradient, pushed = np.empty(len(self.theta)), np.empty((len(self.theta), len(solved)))
         for at, step in list(enumerate(_STEP * np.eye(len(self.theta))))[::-1]:  # the noises first, which reuse K
             tick()
             change = (evidence.covariance(self.theta + step) - evidence.covariance(self.theta - step)) / (2 * _STEP)
             gradient[at], pushed[at] = np.vdot(weights, change) / 2, change @ solved @ root
-        pushed -= pushed @ self._basis @ self._basis.T
+        pushed -= pushed @ basis @ basis.T
         priors = (part.prior_derivatives(own) for part, own in evidence.split(self.theta))
         slopes, stiffness = map(np.concatenate, zip(*priors, strict=True))
         return gradient + slopes, pushed @ pushed.T / 2 + np.diag(stiffness)

@@ -7,7 +7,18 @@ from mercer.engine.threads import spans
 from mercer.inputs import Array
 from mercer.linalg.cholesky import Cholesky
 from mercer.solvers.kriging import Kriging, Prior
+from mercer.solvers.trend_fit import TrendFit
 from mercer.spaces.atoms import Atoms
+
+
+class DenseFit(TrendFit):
+    """Of readings = trend @ β + N(0, covariance). `basis` spans the whitened trend, and `residual` is whitened too."""
+
+    def __init__(self, covariance: Array, readings: Array, trend: Array) -> None:
+        self.cholesky = Cholesky(covariance)
+        whitened = self.cholesky.whiten(np.array([readings, *trend.T]))
+        super().__init__(whitened @ whitened.T, self.cholesky.log_determinant, len(readings), 1)
+        self.basis, self.residual = whitened[1:].T @ self.root, self.residuals[:, 0] @ whitened
 
 
 class Conditioned:
@@ -32,19 +43,16 @@ class Conditioned:
         covariance, self._by_site, self._by_term = earlier.influence(atoms, trend)
         added = np.maximum(jitter * prior - noise, 0.0)
         covariance[np.diag_indices(len(atoms))] += noise + added
-        self._cholesky = Cholesky(covariance)
 
-        self._free = self.unknown = np.empty((trend.shape[1], 0))
+        free = self.unknown = np.empty((trend.shape[1], 0))
         self._typical = typical_size(earlier, atoms)
         if not isinstance(earlier, Kriging):
-            self._free, self.unknown = split_trend(trend, prior, self._typical)
-        basis, triangle = np.linalg.qr(self._whiten((trend @ self._free).T).T)
-        self._basis, self._root = basis, self._free @ np.linalg.inv(triangle)
-        whitened = self._whiten(surprise[None])[0]
-        solved = self._cholesky.unwhiten((whitened - basis @ (basis.T @ whitened))[None])[0]
+            free, self.unknown = split_trend(trend, prior, self._typical)
+        self._fit = fit = DenseFit(covariance, surprise, trend @ free)
+        self._root, solved = free @ fit.root, fit.cholesky.unwhiten(fit.residual[None].copy())[0]
 
         self.atom_weights, self.site_weights = atoms.matrix.T @ solved, -self._by_site @ solved
-        self.coefficients = self._by_term @ solved + self._root @ (basis.T @ whitened)
+        self.coefficients = self._by_term @ solved + free @ fit.coefficients[:, 0]
         self.misfit = added * solved / np.sqrt(prior)
 
     def variances(self, atoms: Atoms, trend: Array) -> Array:
@@ -56,25 +64,23 @@ class Conditioned:
         return np.where(self._undetermined(atoms, trend), np.inf, np.maximum(out, 0.0))
 
     def covariance(self, atoms: Atoms, trend: Array) -> Array:
+        out = self._earlier.influence(atoms, trend)[0]
         explained, loadings = self._relate(atoms, trend)
-        out = self._earlier.influence(atoms, trend)[0] - explained @ explained.T + loadings @ loadings.T
+        out += loadings @ loadings.T - explained @ explained.T
         undetermined = self._undetermined(atoms, trend)
         out[np.outer(undetermined, undetermined)] = np.inf
         return out
 
     def _relate(self, atoms: Atoms, trend: Array) -> tuple[Array, Array]:
         cross = atoms.covariances(self._earlier.kernel, self._atoms) - self._earlier.with_sites(atoms, self._by_site)
-        explained = self._whiten(cross + trend @ self._by_term)
-        return explained, trend @ self._root - explained @ self._basis
+        explained = self._fit.cholesky.whiten(np.ascontiguousarray(cross + trend @ self._by_term))
+        return explained, trend @ self._root - explained @ self._fit.basis
 
     def _undetermined(self, atoms: Atoms, trend: Array) -> Array:
         if not self.unknown.size:
             return np.zeros(len(atoms), bool)
         sds = np.sqrt(atoms.variances(self._earlier.kernel))
         return np.linalg.norm(trend @ self.unknown, axis=1) > 1e-6 * self._typical * sds
-
-    def _whiten(self, rows: Array) -> Array:
-        return self._cholesky.whiten(np.array(rows, order="C"))
 
 
 def typical_size(process: Prior, atoms: Atoms) -> float:

@@ -14,6 +14,7 @@ from mercer.engine.threads import spans
 from mercer.inputs import Array, warn
 from mercer.kernels import Kernel
 from mercer.linalg.krylov import conjugate_gradients
+from mercer.solvers.checks import TOLERANCE, check, probes
 from mercer.solvers.posterior import Posterior
 from mercer.solvers.products import MOST_DIRECT_SITES, Product, direct_product, fast_products
 from mercer.spaces.atoms import Atoms
@@ -31,6 +32,7 @@ class Prior:
     def influence(self, atoms: Atoms, trend: Array) -> tuple[Array, Array, Array]:
         """The functionals' covariance; and W and B such that theirs with f(x) is k(x, ·) − k(x, sites) W + F(x) B."""
         count = len(atoms)
+        require_memory(40 * count**2, f"The covariance of {count:,} functionals", "Take fewer, or ask for sds instead.")
         return atoms.covariances(self.kernel, atoms), np.empty((0, count)), np.zeros((trend.shape[1], count))
 
     def variances(self, atoms: Atoms, trend: Array) -> Array:
@@ -48,9 +50,10 @@ class Kriging(Prior):
         self.kernel, self._posterior, self._sites = posterior.kernel, posterior, Atoms.of(posterior.sites.X)
 
     def influence(self, atoms: Atoms, trend: Array) -> tuple[Array, Array, Array]:
+        covariance = super().influence(atoms, trend)[0]
         cross, weights, residuals, loadings = self._solved(atoms, trend)
         # This is the variance that these very weights leave, so that an error in them counts only squared.
-        covariance = atoms.covariances(self.kernel, atoms) - weights.T @ (cross + residuals)
+        covariance -= weights.T @ (cross + residuals)
         solved, root = self._trend_solved
         coefficients = root @ loadings.T
         return (covariance + covariance.T) / 2 + loadings @ loadings.T, weights + solved @ coefficients, coefficients
@@ -74,11 +77,19 @@ class Kriging(Prior):
 
     @cached_property
     def _differentiated(self) -> Posterior:
-        """The same solver, which predicts a derivative from its neighbours as it does a value."""
+        """The same solver, which predicts a derivative from its neighbours as it does a value, and checks that."""
         old = self._posterior
-        sites, check = replace(old.sites, X=directed(old.sites.X, None)), replace(old.solution.check, exponent=1.0)
+        sites = replace(old.sites, X=directed(old.sites.X, None))
         new = Posterior(sites, Differentiated(self.kernel), old.noise, old.solver, old._seed)
-        return new.restored(replace(old.solution, method="", check=check))
+        X = probes(old._factor, old._seed)
+        axes = np.eye(X.shape[1])[[self.kernel.smoothness(column) >= 1 for column in range(X.shape[1])]]
+        checked = check(new._factor, new._fit, old._seed, True, True, directed(X, np.resize(axes, X.shape)))
+        if checked.sd_error > TOLERANCE:
+            warn(
+                f"The sds of derivatives are only good to about {checked.sd_error:.0%}. To sharpen them, pass "
+                "solver=solvers.Vecchia(rank=500, prediction_neighbors=200)."
+            )
+        return new.restored(replace(old.solution, method="", check=checked))
 
     def _solved(self, atoms: Atoms, trend: Array) -> tuple[Array, Array, Array, Array]:
         """k, the covariances with the sites; w = C⁻¹ k; k − C w; and how predictions move with the trend's errors."""
@@ -87,12 +98,8 @@ class Kriging(Prior):
         cross = np.ascontiguousarray(atoms.covariances(self.kernel, self._sites).T)
         solved, root = self._trend_solved
         weights, residuals = self._solve(cross)
-        return (
-            cross,
-            weights,
-            residuals,
-            (trend - weights.T @ self._posterior.sites.trend - residuals.T @ solved) @ root,
-        )
+        unexplained = trend - weights.T @ self._posterior.sites.trend - residuals.T @ solved
+        return cross, weights, residuals, unexplained @ root
 
     @cached_property
     def _trend_solved(self) -> tuple[Array, Array]:

@@ -131,7 +131,7 @@ class Posterior:
         if not len(X):
             return self.mean(X, part), np.empty(0)
         prediction = self._predictor.predict(X, part)
-        variance = self.solution.check.corrected(prediction.variance, part.gram(X).diagonal())
+        variance = self.solution.check.corrected(prediction.variance, self._predictor, X, part)
         mean = self.mean(X, part) if self.solution.method else prediction.columns @ self._fit.residuals
         return mean, variance + np.sum(self._loadings(prediction.columns, trend) ** 2, axis=1)
 
@@ -148,10 +148,7 @@ class Posterior:
         distinct, places = distinct_rows(X)
         loadings = self._loadings(self._predictor.predict(X[distinct], part).columns, trend[distinct])
         plain = self._predictor.covariance(X[distinct], part) + loadings @ loadings.T
-        scales = _ratio_root(variance[distinct], plain.diagonal())
-        covariance = (plain + plain.T)[:, :, None] / 2 * (scales[:, None] * scales)
-        covariance[np.diag_indices(len(distinct))] = variance[distinct]
-        return covariance[np.ix_(places, places)]
+        return with_variances(plain, variance[distinct])[np.ix_(places, places)]
 
     def deviations(
         self, X: Array, part: Kernel, trend: Array, variance: Array, count: int, rng: np.random.Generator
@@ -186,13 +183,21 @@ class Posterior:
         noise, plain = sites.noise(self.noise), self._factor.precision_diagonal()
         on_trend = self._factor.solve(sites.trend @ solution.coefficient_root) if sites.trend.size else sites.trend
         kept = 1 - np.sum(on_trend**2, axis=1) / plain
-        total = solution.check.corrected(1 / plain - noise, self.kernel.gram(sites.X).diagonal()) + noise
+        total = solution.check.corrected_at_sites(1 / plain - noise, self._predictor) + noise
         # A site that alone decides a coefficient of the trend cannot be predicted.
         total = np.divide(total, kept, out=np.full(len(sites), np.nan), where=kept > 1e-10)
         return solution.weights * total[:, None], np.maximum(total - noise, 0.0)
 
 
+def with_variances(covariance: Array, variances: Array) -> Array:
+    """The same correlations with each column of `variances` on the diagonal: (rows, rows, columns)."""
+    scales = _ratio_root(variances, covariance.diagonal())
+    scaled = (covariance + covariance.T)[:, :, None] / 2 * (scales[:, None] * scales)
+    scaled[np.diag_indices(len(variances))] = variances
+    return scaled
+
+
 def _ratio_root(wanted: Array, found: Array) -> Array:
     """√(wanted / found), kept from blowing up rounding errors where both are about 0."""
-    floor = 1e-12 * found.max() + 1e-300
+    floor = 1e-12 * found.max(initial=0.0) + 1e-300
     return np.sqrt(wanted / np.maximum(found[:, None], floor))

@@ -56,6 +56,10 @@ class Atoms:
         count = np.arange(len(self.points) + 1)
         return np.array_equal(starts, count) and np.array_equal(atoms, count[:-1]) and bool(np.all(weights == 1))
 
+    def arranged(self, values: Array) -> Any:
+        """A row for each functional, in their shape."""
+        return values.reshape(self.shape + values.shape[1:])[()]
+
     def subset(self, rows: Array | slice) -> "Atoms":
         matrix = self.matrix[rows]
         used, places = np.unique(matrix.indices, return_inverse=True)

@@ -8,10 +8,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from mercer.engine.memory import require_memory
 from mercer.engine.progress import progress
 from mercer.engine.threads import own_threads
-from mercer.inference.averaging import share_of_averaging
 from mercer.inference.readings import ReadingEvidence
 from mercer.inputs import Array, Schema, as_seed, warn
 from mercer.kernels import Constant, Kernel, Matern
@@ -21,8 +19,7 @@ from mercer.models.gp.readings import Entry, atoms_of, learn, noises_of, require
 from mercer.models.gp.regressor import GPRegressor
 from mercer.models.trend import Trend
 from mercer.solvers.conditioning import Conditioned
-from mercer.solvers.kriging import Kriging, Prior
-from mercer.solvers.posterior import Posterior
+from mercer.solvers.kriging import Prior
 from mercer.spaces.atoms import Atoms
 from mercer.spaces.functionals import Evaluation, Functional
 from mercer.spaces.functions import Expansion
@@ -139,7 +136,7 @@ class FunctionalGP(Estimator):
 
     @cached_property
     def _prior(self) -> Prior:
-        return Kriging(self._base._posterior) if self._base else Prior(self.kernel_.bind(self.schema_, self._extent))
+        return self._base._kriging if self._base else Prior(self.kernel_.bind(self.schema_, self._extent))
 
     @cached_property
     def _atoms(self) -> Atoms:
@@ -179,12 +176,14 @@ class FunctionalGP(Estimator):
         These are of the function itself, without noise.
         """
         check_is_fitted(self)
+        if return_std and return_cov:
+            raise ValueError("Ask for return_std or return_cov, not both.")
         with progress("Predicting"), own_threads():
-            atoms = _atoms_asked(X, self._prior.kernel, self.schema_, return_std, return_cov)
-            mean = _shaped(atoms.apply(self.function_), atoms)
+            atoms = (X if isinstance(X, Functional) else Evaluation(X)).atoms(self._prior.kernel, self.schema_)
+            mean = atoms.arranged(atoms.apply(self.function_))
             if return_std:
                 process = self._conditioned or self._prior
-                return mean, _shaped(np.sqrt(process.variances(atoms, self._design(atoms))), atoms)
+                return mean, atoms.arranged(np.sqrt(process.variances(atoms, self._design(atoms))))
             return (mean, self._covariance(atoms)) if return_cov else mean
 
     def _covariance(self, atoms: Atoms) -> Array:
@@ -205,57 +204,6 @@ def condition(gp: GPRegressor, functionals: Any, values: Any, noise: Any) -> Fun
     model = FunctionalGP(gp.kernel_, noise=noise, trend=gp.trend, random_state=gp.random_state)
     with progress("Conditioning"), own_threads():
         return model._extend(gp, Entry.listed(functionals, values, noise))
-
-
-def predict(gp: GPRegressor, functional: Functional, return_std: bool, return_cov: bool) -> Any:
-    """What `GPRegressor.predict` does with a functional. As for points, few rows add the doubt about the kernel."""
-    check_is_fitted(gp)
-
-    def spread(posterior: Posterior, shift: Array) -> Array:
-        """With a last axis of targets, and about a mean that is off by `shift`."""
-        if return_std:
-            return Kriging(posterior).variances(atoms, design)[:, None] * gp.target_scale_**2 + shift**2
-        covariance = Kriging(posterior).influence(atoms, design)[0]
-        return covariance[..., None] * gp.target_scale_**2 + shift[:, None] * shift
-
-    with progress("Predicting"), own_threads():
-        atoms = _atoms_asked(functional, gp._posterior.kernel, gp.schema_, return_std, return_cov)
-        mean = atoms.apply(gp.function_)
-        if not (return_std or return_cov):
-            return _shaped(mean, atoms)
-        design, by_target = atoms.apply_to_trend(gp._trend.basis, gp.X_train_), mean.reshape(len(atoms), -1)
-        total = spread(gp._posterior, 0 * by_target)
-        if share := share_of_averaging(len(gp.X_train_)) * bool(gp._parameters.draws):
-            averaged = np.zeros(total.shape)
-            for weight, other in gp._alternatives:
-                trend = partial(gp._trend.at, coefficients=other.solution.coefficients)
-                shift = atoms.apply(Expansion(other.kernel, gp.schema_, *other.expansion(), trend)) - by_target
-                averaged += weight * spread(other, shift)
-            total = _widened(total, averaged, share)
-    return _shaped(mean, atoms), _shaped(gp._shaped(np.sqrt(total)), atoms) if return_std else gp._shaped(total)
-
-
-def _widened(plain: Array, averaged: Array, share: float) -> Array:
-    """Move each variance that share of the way up to the averaged one, and keep the correlations."""
-    before, after = (part if part.ndim == 2 else np.einsum("iit->it", part) for part in (plain, averaged))
-    wider = before + share * np.maximum(after - before, 0.0)
-    if plain.ndim == 2:
-        return wider
-    scales = np.sqrt(np.divide(wider, before, out=np.ones(before.shape), where=before > 0))
-    return plain * scales[:, None] * scales
-
-
-def _atoms_asked(X: Any, kernel: Kernel, schema: Schema, return_std: bool, return_cov: bool) -> Atoms:
-    if return_std and return_cov:
-        raise ValueError("Ask for return_std or return_cov, not both.")
-    atoms = (X if isinstance(X, Functional) else Evaluation(X)).atoms(kernel, schema)
-    if return_cov:
-        require_memory(40 * len(atoms) ** 2, f"The covariance of {len(atoms):,} functionals", "Ask for sds instead.")
-    return atoms
-
-
-def _shaped(values: Array, atoms: Atoms) -> Any:
-    return values.reshape(atoms.shape + values.shape[1:])[()]
 
 
 def _snapshot(model: Any) -> Any:

@@ -1,9 +1,10 @@
 """The estimator: it checks what users pass, and shapes what they get back."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
@@ -21,8 +22,13 @@ from mercer.models.gp.summary import fixed_values, summarize
 from mercer.models.observations import Merged, Observations
 from mercer.models.trend import Trend
 from mercer.solvers import Dense, Solver
-from mercer.solvers.posterior import Posterior
+from mercer.solvers.kriging import Kriging
+from mercer.solvers.posterior import Posterior, with_variances
+from mercer.spaces.functionals import Functional
 from mercer.spaces.functions import Expansion
+
+if TYPE_CHECKING:
+    from mercer.models.gp.functional import FunctionalGP
 
 
 class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
@@ -109,9 +115,16 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         problem = Problem(Merged(rows, merging), self.schema_, self._trend.asked, as_solver(self.solver), self._seed)
         with progress("Updating"), own_threads():
             trend, parameters, posterior = conditioned(problem, self._parameters)
-        self.__dict__.pop("_alternatives", None)
+        for stale in ("_alternatives", "_kriging"):
+            self.__dict__.pop(stale, None)
         self._merging, self._input_effects = merging, np.vstack([self._input_effects, effects])
         return self._keep(rows, problem.merged, trend, parameters, posterior)
+
+    def condition(self, functionals: Any, values: Any, noise: Any = 0.0) -> "FunctionalGP":
+        """A new model with this kernel that also knows readings of functionals. `noise=None` learns their noise."""
+        from mercer.models.gp.functional import condition  # which builds on this class
+
+        return condition(self, functionals, values, noise)
 
     def _shared_noise(self, per_row: bool) -> float | Learn | None:
         if self.noise is None or isinstance(self.noise, Learn):
@@ -135,6 +148,10 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         sites = replace(Problem(self._merged, self.schema_, asked, None, self._seed).sites()[1], jitter=found.jitter)
         kernel = found.kernel.bind(self.schema_, sites.X)
         return Posterior(sites, kernel, found.noise, self.solver_, self._seed).restored(self._solution)
+
+    @cached_property
+    def _kriging(self) -> Kriging:
+        return Kriging(self._posterior)
 
     @cached_property
     def _alternatives(self) -> list[tuple[float, Posterior]]:
@@ -195,9 +212,11 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
     def function_(self) -> Expansion:
         """The posterior mean, as a function."""
         check_is_fitted(self)
-        posterior = self._posterior
+        return self._function(self._posterior)
+
+    def _function(self, posterior: Posterior) -> Expansion:
         points, weights = posterior.expansion()
-        offset = partial(_trend_at, self._trend, self._solution.coefficients, self._flat)
+        offset = partial(_trend_at, self._trend, posterior.solution.coefficients, self._flat)
         evaluate = partial(posterior.mean, part=posterior.kernel)
         return Expansion(posterior.kernel, self.schema_, points, self._shaped(weights), offset, evaluate)
 
@@ -217,10 +236,16 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         `latent` leaves the noise out, and `noise` gives the new rows' own. `part` picks one term of a sum kernel,
         counting from 0, and predicts that process alone, without trend or noise. `x_noise` is the variance of the
         errors in this X, as in `fit`; without it, X is taken to be exact.
+
+        X may also be a functional from `mercer.spaces`, such as `Gradient(X)`, which is predicted without noise.
         """
-        points = self._points(X)
         if return_std and return_cov:
             raise ValueError("Ask for return_std or return_cov, not both.")
+        if isinstance(X, Functional):
+            if noise is not None or part is not None or x_noise is not None:
+                raise ValueError("noise, part and x_noise go with points, and not with a functional.")
+            return self._predict_functional(X, return_std, return_cov)
+        points = self._points(X)
         if return_cov and x_noise is not None:
             raise ValueError("With x_noise, predict gives means and sds but no covariance. Ask for return_std.")
         with progress("Predicting"), own_threads():
@@ -304,19 +329,42 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         mean, variance = input_noise.averaged(lambda at: self._moments(at, part, True, None)[:2], X, sds)
         return self._shaped(mean), self._shaped(np.sqrt(variance + self._moments(X, part, latent, noise)[2]))
 
-    def _moments(self, X: Array, part: int | None, latent: bool, noise: Any) -> tuple[Array, Array, Array]:
-        """The mean, the function's variance and the noise to add, each with a column per target."""
-        mean, plain = self._mean(self._posterior, X, part, True)
+    def _predict_functional(self, functional: Functional, return_std: bool, return_cov: bool) -> Any:
+        def moments(posterior: Posterior) -> tuple[Array, Array]:
+            mean = atoms.apply(self._function(posterior)).reshape(len(atoms), len(self.target_scale_))
+            return mean, (self._kriging if posterior is self._posterior else Kriging(posterior)).variances(atoms, design)
+
+        check_is_fitted(self)
+        with progress("Predicting"), own_threads():
+            atoms = functional.atoms(self._posterior.kernel, self.schema_)
+            if not (return_std or return_cov):
+                return atoms.arranged(atoms.apply(self.function_))
+            design = atoms.apply_to_trend(self._trend.basis, self.X_train_)
+            mean, variance, _ = self._with_doubt(moments)
+            mean = atoms.arranged(self._shaped(mean))
+            if return_std:
+                return mean, atoms.arranged(self._shaped(np.sqrt(variance)))
+            return mean, self._shaped(with_variances(self._kriging.influence(atoms, design)[0], variance))
+
+    def _with_doubt(self, moments: Callable[[Posterior], tuple[Array, Array]]) -> tuple[Array, Array, float]:
+        """A mean and variance by target, and the noise. With few rows, they allow for doubt about the parameters."""
+        mean, plain = moments(self._posterior)
         squared, shared = self.target_scale_**2, self.noise_
         variance = np.outer(plain, squared)
         if share := share_of_averaging(len(self.X_train_)) * bool(self._parameters.draws):
             averaged, mean_noise = np.zeros(mean.shape), 0.0
             for weight, posterior in self._alternatives:
-                other, spread = self._mean(posterior, X, part, True)
+                other, spread = moments(posterior)
                 averaged += weight * (np.outer(spread, squared) + (other - mean) ** 2)
                 mean_noise += weight * posterior.noise
             variance += share * np.maximum(averaged - variance, 0.0)
             shared += share * max(mean_noise - shared, 0.0)
+        return mean, variance, shared
+
+    def _moments(self, X: Array, part: int | None, latent: bool, noise: Any) -> tuple[Array, Array, Array]:
+        """The mean, the function's variance and the noise to add, each with a column per target."""
+        mean, variance, shared = self._with_doubt(lambda posterior: self._mean(posterior, X, part, True))
+        squared = self.target_scale_**2
         if latent or part is not None:
             return mean, variance, np.zeros(mean.shape)
         if noise is None:
