@@ -4,17 +4,36 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from mercer import domains as domains
     from mercer import kernels as kernels
     from mercer import likelihoods as likelihoods
     from mercer import solvers as solvers
+    from mercer import spaces as spaces
+    from mercer.domains import Box as Box
+    from mercer.domains import Circle as Circle
+    from mercer.domains import Grid as Grid
+    from mercer.domains import Interval as Interval
+    from mercer.domains import Mesh as Mesh
+    from mercer.domains import Polygon as Polygon
+    from mercer.domains import Sphere as Sphere
+    from mercer.domains import Torus as Torus
     from mercer.inputs import MercerWarning as MercerWarning
     from mercer.io.model_file import load as load
     from mercer.io.model_file import save as save
     from mercer.kernels import Learn as Learn
     from mercer.models.gp import GPRegressor as GPRegressor
+    from mercer.models.gp.functional import FunctionalGP as FunctionalGP
     from mercer.models.linear.measurement_error import MeasurementErrorModel as MeasurementErrorModel
     from mercer.models.linear.model import LinearModel as LinearModel
+    from mercer.models.pca import KernelPCA as KernelPCA
     from mercer.models.ridge import KernelRidge as KernelRidge
+    from mercer.models.svm import SVC as SVC
+    from mercer.models.svm import SVR as SVR
+    from mercer.models.svm import OneClassSVM as OneClassSVM
+    from mercer.spaces import RKHS as RKHS
+    from mercer.spaces import Lp as Lp
+    from mercer.stats.hsic import hsic_test as hsic_test
+    from mercer.stats.mmd import mmd_test as mmd_test
 
 # Names load on first use, so that `mercer --help` does not wait for SciPy.
 _HOMES = {
@@ -27,6 +46,11 @@ _HOMES = {
     "Box": "domains",
     "Grid": "domains",
     "Interval": "domains",
+    "Circle": "domains",
+    "Mesh": "domains",
+    "Polygon": "domains",
+    "Sphere": "domains",
+    "Torus": "domains",
     "KernelPCA": "models.pca",
     "Lp": "spaces",
     "RKHS": "spaces",

@@ -14,6 +14,8 @@ from mercer.inputs import Array, Schema, warn
 from mercer.models.base import Estimator
 from mercer.models.linear.design import Design
 from mercer.models.linear.estimates import Estimates, JointTest
+from mercer.models.linear.function import linear_function
+from mercer.spaces.functions import Function
 
 
 class LinearEstimator(RegressorMixin, Estimator):
@@ -31,6 +33,12 @@ class LinearEstimator(RegressorMixin, Estimator):
     def intercept_(self) -> float:
         values = self._fitted().values
         return float(values[0]) if self._design.intercept else 0.0
+
+    @property
+    def function_(self) -> Function:
+        """β₀ + x · β as a function. Under a likelihood, that is on the scale of the link."""
+        values = self._fitted().values
+        return linear_function(self._design, values)
 
     @property
     def names_(self) -> list[str]:

@@ -66,6 +66,10 @@ class Formula:
             raise ValueError(f"{changed[0]!r} is new: X has numbers where the fit had text, or the reverse.")
         return matrix
 
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that the right side reads, in the frame's order."""
+        return tuple(filter(_inputs(self._sides()[1]).__contains__, self.available))
+
     def response(self, frame: Any) -> Array | None:
         """The left side, if there is one."""
         if not (left := self._sides()[0]):
@@ -101,13 +105,7 @@ class Formula:
         return getattr(parsed, "lhs", None), getattr(parsed, "rhs", parsed)
 
     def _evaluate(self, side: Any, frame: Any) -> tuple[Array, Any]:
-        as_labels: dict[str, bool] = {}
-        for factor in (factor for term in side for factor in term.factors):
-            if factor.eval_method is Factor.EvalMethod.LOOKUP:
-                as_labels[factor.expr] = False
-            elif factor.eval_method is Factor.EvalMethod.PYTHON:
-                for name in _variables(factor.expr):
-                    as_labels[name] = as_labels.get(name, True) and factor.expr.startswith("C(")
+        as_labels = _inputs(side)
         present = tuple(frame.columns)
         Schema(present, (False,) * len(present)).positions(list(as_labels))
         data = {name: _read(frame, name, labels) for name, labels in as_labels.items()}
@@ -136,6 +134,18 @@ class Formula:
             raise ValueError(f"X has categories that the fit did not: {unseen}. Drop or recode those rows.") from None
         except (FormulaicError, SyntaxError) as error:
             raise ValueError(f"Cannot use the formula {self.text!r}: {error}") from None
+
+
+def _inputs(side: Any) -> dict[str, bool]:
+    """The columns that a side reads, and whether each serves only as labels."""
+    as_labels: dict[str, bool] = {}
+    for factor in (factor for term in side for factor in term.factors):
+        if factor.eval_method is Factor.EvalMethod.LOOKUP:
+            as_labels[factor.expr] = False
+        elif factor.eval_method is Factor.EvalMethod.PYTHON:
+            for name in _variables(factor.expr):
+                as_labels[name] = as_labels.get(name, True) and factor.expr.startswith("C(")
+    return as_labels
 
 
 def _read(frame: Any, name: str, as_labels: bool) -> Any:
