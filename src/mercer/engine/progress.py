@@ -3,9 +3,11 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+
+from mercer.engine.threads import Result, Task, spans, thread_map
 
 _PATIENCE = 2.0  # seconds
 
@@ -16,6 +18,13 @@ def tick(stage: str = "") -> None:
     """Say that a step is done, and perhaps what comes next, to whatever `progress` is open."""
     if report := _tick.get():
         report(stage)
+
+
+def watched_map(work: Callable[[Task], Result], tasks: Sequence[Task], at_once: int = 16) -> Iterator[Result]:
+    """`thread_map` that reports its progress, and holds only a few results `at_once`."""
+    for some in spans(len(tasks), at_once):
+        yield from thread_map(work, tasks[some])
+        tick()
 
 
 @contextmanager

@@ -14,8 +14,8 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator, eigs
 
 from mercer.domains.base import as_columns
 from mercer.engine.gram import Gram
-from mercer.engine.progress import progress
-from mercer.engine.threads import spans, thread_map
+from mercer.engine.progress import progress, watched_map
+from mercer.engine.threads import spans
 from mercer.inputs import Array
 from mercer.kernels import Kernel
 from mercer.linalg.cholesky import semidefinite_root
@@ -213,9 +213,5 @@ def _united(first: Expansion, second: Expansion) -> tuple[Expansion, list[Linear
 
 
 def _total(work: Any, count: int, what: str) -> float:
-    blocks, total = spans(count, _BLOCK), 0.0
-    with progress(what) as tick:
-        for some in spans(len(blocks), 8):
-            total += sum(thread_map(work, blocks[some]))
-            tick()
-    return float(total)
+    with progress(what):
+        return float(sum(watched_map(work, spans(count, _BLOCK))))

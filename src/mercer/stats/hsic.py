@@ -1,6 +1,7 @@
 """The test of independence by the Hilbert–Schmidt criterion (Gretton, Fukumizu, Teo, Song, Schölkopf and Smola)."""
 
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -10,13 +11,13 @@ from mercer.domains.base import as_columns
 from mercer.engine.gram import Gram
 from mercer.engine.memory import require_memory
 from mercer.engine.permuted import permuted_sums
-from mercer.engine.progress import progress
+from mercer.engine.progress import progress, watched_map
 from mercer.engine.threads import own_threads, spans
 from mercer.inputs import Array, as_seed
 from mercer.kernels import Kernel
 from mercer.linalg.eigen import leading_eigenpairs
 from mercer.solvers.inducing import Features, choose_centres
-from mercer.stats.permutations import Outcome, Permutations, candidate_kernels, combined_pvalue, watched_map
+from mercer.stats.permutations import Outcome, Permutations, candidate_kernels, combined_pvalue
 
 _MOST_PAIRS, _MOST_WORK = 1.6e10, 3e11  # over all kernels and permutations: about ten seconds of either
 _MOST_STORED_ROWS, _FEW_ROWS, _FEW_PAIRS = 2000, 500, 1e7
@@ -98,7 +99,7 @@ def _by_tiles(left: Gram, right: Gram, permutations: Permutations) -> Array:
         return (1 if rows == columns else 2) * np.array([np.vdot(fixed, tile) for tile in moved])
 
     places = [(rows, columns) for at, rows in enumerate(left.rows) for columns in left.rows[: at + 1]]
-    return np.sum(watched_map(sums, places), axis=0)
+    return reduce(np.add, watched_map(sums, places))
 
 
 def _scores(kernel: Kernel, X: Array, rank: int, rng: np.random.Generator) -> Array:

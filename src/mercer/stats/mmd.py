@@ -1,6 +1,7 @@
 """The two-sample test by maximum mean discrepancy (Gretton, Borgwardt, Rasch, Schölkopf and Smola, 2012)."""
 
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,8 @@ import numpy as np
 from mercer.domains.base import as_columns
 from mercer.engine.gram import Gram
 from mercer.engine.memory import require_memory
-from mercer.engine.progress import progress, tick
-from mercer.engine.threads import own_threads, spans, thread_sum
+from mercer.engine.progress import progress, watched_map
+from mercer.engine.threads import own_threads, spans
 from mercer.inputs import Array, as_seed
 from mercer.kernels import Kernel
 from mercer.solvers.inducing import Features, choose_centres
@@ -97,7 +98,7 @@ def _exact_sums(kernel: Kernel, X: Array, bits: Array) -> Array:
             pushed += marks @ (np.triu(tile, 1) if columns is rows else tile)
         return np.array([2 * np.einsum("br,br->b", own, pushed), pushed.sum(axis=1) + own @ pushed[-1]])
 
-    return _watched_sum(strip, range(len(blocks))[::-1])
+    return reduce(np.add, watched_map(strip, range(len(blocks))[::-1]))
 
 
 def _low_rank_sums(kernel: Kernel, X: Array, bits: Array, rank: int, seed: int) -> Array:
@@ -108,14 +109,6 @@ def _low_rank_sums(kernel: Kernel, X: Array, bits: Array, rank: int, seed: int) 
         values = features(X[rows])
         return _marks(bits, rows) @ np.column_stack([values, np.einsum("ij,ij->i", values, values)])
 
-    sums = _watched_sum(part, spans(len(X), 2048))
+    sums = reduce(np.add, watched_map(part, spans(len(X), 2048)))
     totals, own = sums[:, :-1], sums[:, -1]
     return np.array([np.sum(totals**2, axis=1) - own, totals @ totals[-1] - own])
-
-
-def _watched_sum(work: Any, tasks: Any) -> Array:
-    total: Any = 0.0
-    for some in spans(len(tasks), 16):
-        total += thread_sum(work, tasks[some])
-        tick()
-    return total

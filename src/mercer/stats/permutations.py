@@ -1,18 +1,16 @@
 """What the kernel tests share: their kernels, their permutations, and the p-value of several statistics at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from mercer.engine.progress import tick
-from mercer.engine.threads import spans, thread_map
+from mercer.engine.progress import watched_map
+from mercer.engine.threads import spans
 from mercer.inference.spread import from_spread
 from mercer.inputs import Array, Schema
 from mercer.kernels import Kernel
-
-Task = TypeVar("Task")
 
 
 @dataclass(frozen=True)
@@ -49,16 +47,7 @@ class Permutations:
 
     def map(self, work: Callable[[Array], Array]) -> Array:
         """A row of `work(orders)` for each permutation."""
-        return np.concatenate(watched_map(lambda batch: work(self.orders(batch)), self.batches))
-
-
-def watched_map(work: Callable[[Task], Any], tasks: Sequence[Task]) -> list[Any]:
-    """`thread_map`, reporting progress on the way."""
-    results = []
-    for some in spans(len(tasks), 64):
-        results += thread_map(work, tasks[some])
-        tick()
-    return results
+        return np.concatenate(list(watched_map(lambda batch: work(self.orders(batch)), self.batches, 64)))
 
 
 def _codes(blocks: Any, rows: int) -> Array:
