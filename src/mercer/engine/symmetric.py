@@ -23,6 +23,8 @@ class SymmetricProduct:
         self._kernel, self._points, self._dtype = kernel, as_precision(points, dtype), dtype
         self._strips = spans(count(points), _HEIGHT)[::-1]
         self._kept_rows = np.sqrt(2 * cache_budget() / np.dtype(dtype).itemsize) if keep else 0
+        if self._kept_rows < count(points) / 2:  # a quarter of the tiles would not repay their memory
+            self._kept_rows = 0
         self._kept: dict[int, Array] = {}
 
     def __matmul__(self, vectors: Array) -> Array:

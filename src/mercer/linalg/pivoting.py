@@ -48,7 +48,7 @@ def random_pivots(
             means.extend(means[-1] - np.cumsum(np.sum(thread_map(extend, spans(count, 1024)), axis=0)) / count)
             pivots = np.append(pivots, new)
             # Each pivot explains itself. If it explains little else, what is left is as good as independent noise.
-            if (means[rank] - means[-1]) / len(new) - means[-1] / count < enough / 4 and enough:
+            if (means[rank] - means[-1]) / len(new) - means[-1] / count < enough / 2 and enough:
                 break
     needed = max(int(np.sum(np.array(means) > enough * np.arange(len(means)))), 1)
     return pivots[:needed], np.array(means[1 : needed + 1])

@@ -56,14 +56,16 @@ def approximate(sites: Sites, kernel: Kernel, noise: float, seed: int, most_rank
     def centres(most: int) -> Array:
         return choose_centres(sites.X, kernel, min(most, len(sites) // 4), negligible(sites, noise), seed)[0]
 
+    # A rank that suffices leaves the mean so little to gain that it is only worth cheap products.
+    exact_mean = len(sites) <= _MANY or is_near_linear(kernel, sites.X)
     if len(few := centres(_FEW_CENTRES)) < _FEW_CENTRES:
-        return LowRank(len(few), exact_mean=True)
+        return LowRank(len(few), exact_mean=exact_mean)
     trial, plain = _Trial(sites, kernel, noise, seed), Vecchia()
     if trial.log_variance(plain.neighbors) - trial.log_variance(_MANY_NEIGHBORS) < _EXCESS:
         return plain
     rank = trial.take_centres(centres(most_rank))
     if trial.log_variance(0, rank) - trial.log_variance(plain.neighbors, rank) < _EXCESS / 4:
-        return LowRank(rank, exact_mean=True)
+        return LowRank(rank, exact_mean=exact_mean)
     ranks = [one for one in _JOINT_RANKS if one < rank] + [rank] * (rank <= _JOINT_RANKS[-1])
     # The values at the centres are not known but estimated, which costs about a site each.
     logs = np.array([trial.log_variance(plain.neighbors, one) + one / len(sites) for one in ranks])

@@ -80,7 +80,7 @@ class Factor(ABC):
         """The points and weights that give `mean` as a sum of kernels, if those are not the sites and C⁻¹ V."""
         return None
 
-    def richer(self, times: int) -> Self:
+    def richer(self, times: float) -> Self:
         """This factor, predicting with about so many times the information, if it does not use all of it."""
         return self
 

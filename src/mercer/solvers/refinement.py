@@ -107,14 +107,13 @@ class Refinement:
             tick(f"solving for the exact mean by {product.name}")
             multiply = partial(self._multiply, product)
             for _ in range(4 if rough else 1):
-                right = self._right - self._noise * weights - (precise @ weights if rough else image)
+                right = self._without_trend(self._residual(weights, precise @ weights if rough else image))
                 done = partial(self._done, tolerance, count(iterations))
                 result = conjugate_gradients(multiply, self._precondition, right, done, limit - iterations)
                 weights, iterations = weights + result.solution, iterations + result.iterations
-                found = self._judged(weights, self._trend_of(result.residual), product.name, iterations)
+                found = self._judged(weights, self._trend_change(product, weights), product.name, iterations)
                 best = found if found.error < best.error or not best.method else best
-                reached = self._sums.size(self._without_trend(result.residual))
-                if found.error <= 2 * _PRODUCT_ERROR + 1.5 * reached or iterations >= limit:
+                if found.error <= 2 * _PRODUCT_ERROR + 1.5 * self._sums.size(result.residual) or iterations >= limit:
                     return best
         return best
 
@@ -135,8 +134,15 @@ class Refinement:
             yield direct_product(kernel, X, np.float64, True), None, _DIRECT_ERROR, limit
 
     def _multiply(self, product: Product, vectors: Array) -> Array:
+        """Less its trend, which would otherwise stay in the residual and swamp the last digits of the rest."""
         tick()
-        return product @ vectors + self._noise * vectors
+        return self._without_trend(product @ vectors + self._noise * vectors)
+
+    def _residual(self, weights: Array, image: Array) -> Array:
+        return self._right - self._noise * weights - image
+
+    def _trend_change(self, product: Product, weights: Array) -> Array:
+        return self._trend_of(self._residual(weights, product @ weights if self._trend.size else self._right))
 
     def _trend_of(self, residual: Array) -> Array:
         return inner_products(self._projector, residual)
@@ -151,7 +157,7 @@ class Refinement:
         """A residual must be small both at the sites and in the norm that weighs what gaps will amplify."""
         if tolerance >= _FAST_ERROR:  # the longer it takes, the less the last digit is worth
             tolerance = min(tolerance * max(next(steps) / _PATIENCE, 1.0) ** 2, _WORST_ERROR)
-        at_sites = np.mean(self._without_trend(residual) ** 2, axis=0) <= (tolerance * self._sums.sds) ** 2
+        at_sites = np.mean(residual**2, axis=0) <= (tolerance * self._sums.sds) ** 2
         return at_sites & (energy <= tolerance**2 * self._fit.squares)
 
     def _judged(self, weights: Array, change: Array, method: str = "", iterations: int = 0) -> Refined:

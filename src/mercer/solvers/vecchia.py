@@ -126,7 +126,7 @@ class LowRank(Solver):
 
 def negligible(sites: Sites, noise: float) -> float:
     """The variance that a low-rank part may miss for each centre that it has: too little for the data to resolve."""
-    return 0.2 / float(np.sum(1 / sites.noise(noise)))
+    return 0.05 / float(np.sum(1 / sites.noise(noise)))
 
 
 def _rows_for(budget: int | None, rank: int, neighbors: bool = True) -> int | None:

@@ -174,11 +174,11 @@ class VecchiaFactor(Factor):
                 spread[piece.rows] += distribute(piece.members, u, psi, np.zeros(features.shape))
         return diagonal[:, 0] - np.einsum("ij,ij->i", spread, spread)
 
-    def richer(self, times: int) -> Self:
-        if times == 1:
+    def richer(self, times: float) -> Self:
+        if times == 1 or (times < 1 and not self.structure.neighborhoods):
             return self
         structure, richer = self.structure, copy.copy(self)
-        count = min(times * (structure.prediction_neighbors or _EARLIER_TARGETS), len(self.sites))
+        count = min(max(int(times * (structure.prediction_neighbors or _EARLIER_TARGETS)), 1), len(self.sites))
         neighborhoods = structure.neighborhoods or Neighborhoods(self.sites.X, self.kernel, 0)
         richer.structure = replace(structure, neighborhoods=neighborhoods, prediction_neighbors=count)
         return richer

@@ -63,7 +63,7 @@ def describe_solver(posterior: Posterior, sds: bool) -> list[str]:
 
 def _noise(gp: "GPRegressor", posterior: Posterior) -> str:
     parts = [f"variance {gp.noise_:.4g} (sd {np.sqrt(gp.noise_):.4g})"]
-    if posterior.sites.known.any():
+    if gp._typical_row_noise > 1e-12 * posterior.sites.known.max():
         parts = parts * bool(gp.noise_) + ["given for each row"]
     return " plus ".join(parts) + f"; raised to a jitter of {gp.jitter_:.2g} for stability" * bool(gp.jitter_)
 
