@@ -278,6 +278,7 @@ def test_targets_share_their_search_directions():
 
 def test_a_low_rank_serves_very_many_noisy_rows(monkeypatch):
     monkeypatch.setattr(ridge_solves, "_MOST_KEPT_SITES", 0)
+    monkeypatch.setattr(solvers.auto, "_MANY", 0)
     X, y, X_new = sample(6100, 4, noise=0.5)
     ridge = KernelRidge(RBF(lengthscale=[0.4, 1.0, 50.0, 50.0]), alpha=0.2).fit(X, y)
     assert isinstance(ridge.solver_, solvers.LowRank) and "richer approximation" in ridge.summary()

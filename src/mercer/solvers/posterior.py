@@ -1,6 +1,6 @@
 """Universal kriging on any solver: what a fit has to keep, and the predictions that follow from it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -18,7 +18,7 @@ from mercer.solvers.products import Expansion
 from mercer.solvers.refinement import Refinement, Sums
 from mercer.solvers.sites import Sites, distinct_rows
 from mercer.solvers.trend_fit import TrendFit
-from mercer.solvers.vecchia import Vecchia
+from mercer.solvers.vecchia import LowRank, Vecchia
 
 _MOST_DENSE_DRAWS, _MOST_MEASURED_DRAWS = 4000, 1000
 
@@ -58,6 +58,10 @@ class Posterior:
         tick("factorising")
         self = cls(sites, kernel, noise, solver or auto.for_prediction(sites, kernel, noise, seed), seed)
         self.solution = self._solve(sds)
+        unrefined = solver is None and not self.solver.refines
+        if self.solution.error > TOLERANCE and unrefined and isinstance(self.solver, LowRank):
+            self.solver = replace(self.solver, exact_mean=True)
+            self.solution = self._solve(sds)
         if self.solution.error > TOLERANCE and (solver is None or solver.refines):
             warn(
                 f"The exact mean was out of reach, and the one given is about {self.solution.error:.2g} predictive sds "

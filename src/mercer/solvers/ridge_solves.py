@@ -10,12 +10,11 @@ from mercer.inputs import Array
 from mercer.kernels import Kernel
 from mercer.solvers import auto
 from mercer.solvers.base import Solver
-from mercer.solvers.checks import TOLERANCE
 from mercer.solvers.posterior import Posterior, Solution
 from mercer.solvers.products import is_near_linear
 from mercer.solvers.sites import Sites
 from mercer.solvers.trend_fit import TrendFit
-from mercer.solvers.vecchia import LowRank, Vecchia
+from mercer.solvers.vecchia import Vecchia
 
 _VALIDATION_SITES = 50_000
 _FEW_SITES, _MOST_KEPT_SITES = 6000, 45_000  # for the dense solver, and for products from a stored matrix
@@ -48,16 +47,11 @@ class SolvedFit:
 
 
 def solve(sites: Sites, kernel: Kernel, alpha: float, solver: Solver | None, seed: int) -> Posterior:
-    """The usual choice of solver, but for two short cuts with many columns that a mean without sds allows."""
-    if solver is None and len(sites) > _FEW_SITES and sites.X.shape[1] > 1 and not is_near_linear(kernel, sites.X):
-        if len(sites) <= _MOST_KEPT_SITES:
-            # Steps of conjugate gradients are cheap, so a light factor wins, and trials of others do not pay.
-            solver = Vecchia(neighbors=10, rank=64 * round(len(sites) ** 0.5 / 13))
-        elif isinstance(solver := auto.for_prediction(sites, kernel, alpha, seed), LowRank):
-            # Steps are dear, and the centres often leave nothing for them to find.
-            plain = Posterior.solve(sites, kernel, alpha, replace(solver, exact_mean=False), seed, sds=False)
-            if plain.solution.error <= TOLERANCE:
-                return plain
+    """The usual choice of solver, but for a short cut with many columns that a mean without sds allows."""
+    stored = _FEW_SITES < len(sites) <= _MOST_KEPT_SITES
+    if solver is None and stored and sites.X.shape[1] > 1 and not is_near_linear(kernel, sites.X):
+        # Steps of conjugate gradients are cheap, so a light factor wins, and trials of others do not pay.
+        solver = Vecchia(neighbors=10, rank=64 * round(len(sites) ** 0.5 / 13))
     return Posterior.solve(sites, kernel, alpha, solver, seed, sds=False)
 
 
