@@ -2,19 +2,24 @@
 
 import difflib
 import warnings
+import weakref
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from sys import _getframe
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
+from mercer.objects import Collection, is_sequence, kind_of, objects_of
+
 Array: TypeAlias = NDArray[Any]
 Column: TypeAlias = int | str
+
+KINDS = ("numbers", "dates", "text", "words", "arrays")
 
 
 class MercerWarning(UserWarning):
@@ -31,10 +36,12 @@ def warn(message: str) -> None:
 
 @dataclass(frozen=True)
 class Schema:
-    """The columns of a table: their names, if they have any, and which hold dates."""
+    """The columns of a table: their names, if they have any, and which hold dates or objects."""
 
     names: tuple[str, ...] | None
     dates: tuple[bool, ...]
+    objects: dict[int, Collection] = field(default_factory=dict, hash=False)
+    """By position, what the codes in a column stand for."""
 
     @property
     def width(self) -> int:
@@ -43,16 +50,31 @@ class Schema:
     def label(self, position: int) -> str:
         return self.names[position] if self.names else f"x{position}"
 
+    def kind(self, position: int) -> str:
+        return self.objects[position].kind if position in self.objects else KINDS[self.dates[position]]
+
+    def of_kind(self, *kinds: str) -> list[int]:
+        return [at for at in range(self.width) if self.kind(at) in kinds]
+
+    def holding(self, points: Array) -> Self:
+        """These columns, with the objects of these points in place of their own."""
+        held = {at: known.holding(points[:, at]) for at, known in self.objects.items()}
+        return replace(self, objects=held) if held else self
+
     def table(self, points: Array) -> Any:
         """Points in the form in which they came: a pandas frame if the columns have names."""
         import pandas as pd
 
         def column(at: int) -> Array:
+            if at in self.objects:
+                return np.fromiter(objects_of(points[:, at]), object)
             microseconds = np.rint(points[:, at] * 86_400e6)
             return microseconds.astype(np.int64).astype("datetime64[us]") if self.dates[at] else points[:, at]
 
         if self.names:
             return pd.DataFrame({name: column(at) for at, name in enumerate(self.names)})
+        if self.objects and self.width == 1:
+            return column(0)
         return np.column_stack([column(at) for at in range(self.width)])
 
     def positions(self, columns: Column | Sequence[Column] | None) -> list[int]:
@@ -80,15 +102,20 @@ class Schema:
         return self.names.index(column)
 
 
-def as_points(X: Any, like: Schema | None = None, owner: str = "the model") -> tuple[Array, Schema]:
+def as_points(
+    X: Any, like: Schema | None = None, owner: str = "the model", objects: bool = False
+) -> tuple[Array, Schema]:
     """X as a finite (rows, columns) float array, with dates in days since 1970.
 
     `like` is the schema that X must match. A frame is matched to it by name, and may hold other columns too.
+    X may hold objects where `like` does, or anywhere with `objects`. They become codes: see `mercer.objects`.
     """
     if issparse(X):
         raise TypeError("Sparse input is not supported. Convert it with X.toarray().")
     if hasattr(X, "columns"):
-        points, schema = _frame_points(X, like)
+        points, schema = _frame_points(X, like, objects)
+    elif (like.objects if like else objects) and (columns := _object_columns(X, like)):
+        points, schema = _joined(columns, None, like, True)
     else:
         points, dated = _as_floats(X, "X")
         if dated and points.ndim == 1:
@@ -104,7 +131,19 @@ def as_points(X: Any, like: Schema | None = None, owner: str = "the model") -> t
     if like is not None:
         _require_match(schema, like, owner)
     require_finite(points, "X", schema)
+    if schema.objects:
+        # The points keep their own objects available, so that reading them adds nothing to a fitted model.
+        weakref.finalize(points, len, schema.objects)
     return np.ascontiguousarray(points), like or schema
+
+
+def one_each(X: Any) -> Any:
+    """X with each entry marked as one object, though together they may look like a table. A frame stays as it is."""
+    if hasattr(X, "columns") or issparse(X):
+        return X
+    if not is_sequence(X):
+        raise ValueError(f"X must be a list with one entry for each point, not {X!r:.60}. Put a single one in a list.")
+    return np.fromiter(X, object, len(X))
 
 
 def as_targets(y: Any, rows: int, name: str = "y", source: str = "X") -> Array:
@@ -176,18 +215,63 @@ def require_finite(array: Array, name: str, schema: Schema | None = None) -> Non
     )
 
 
-def _frame_points(frame: Any, like: Schema | None) -> tuple[Array, Schema]:
+def _frame_points(frame: Any, like: Schema | None, objects: bool) -> tuple[Array, Schema]:
     labels = list(frame.columns)
     if repeated := [label for label, count in Counter(labels).items() if count > 1]:
         raise ValueError(f"X has more than one column named {repeated[0]!r}. Give each its own name.")
     named = all(isinstance(label, str) for label in labels)
     if named and like and like.names:
         labels = [labels[at] for at in Schema(tuple(labels), (False,) * len(labels)).positions(like.names)]
-    points, dates = np.empty((len(frame), len(labels))), []
-    for position, label in enumerate(labels):
-        points[:, position], dated = _as_floats(frame[label], f"Column {label!r}")
-        dates.append(dated)
-    return points, Schema(tuple(labels) if named else None, tuple(dates))
+    if not labels:
+        return np.empty((len(frame), 0)), Schema(None, ())
+    return _joined([frame[label] for label in labels], tuple(labels) if named else None, like, objects)
+
+
+def _object_columns(X: Any, like: Schema | None) -> list[Any] | None:
+    """The columns of a list or an array that holds objects, or `None` for one of numbers and dates."""
+    if not is_sequence(X) and not isinstance(X, str):
+        return None
+    if isinstance(X, str) or (like and like.width == 1 and like.kind(0) != "text"):
+        return [one_each(X)]
+    try:
+        array = np.asarray(X, object if len(X) and isinstance(next(iter(X)), str) else None)
+    except ValueError:  # entries of unequal length
+        return [one_each(X)]
+    if array.ndim > 2 or (array.ndim == 1 and (like or kind_of(array))):
+        return [one_each(X)]
+    if array.ndim != 2 or not (like or array.dtype.kind in "OUT"):
+        return None
+    # NumPy turns the numbers in a list of mixed rows into text.
+    return list(np.asarray(X, object).T)
+
+
+def _joined(
+    columns: list[Any], names: tuple[str, ...] | None, like: Schema | None, objects: bool
+) -> tuple[Array, Schema]:
+    points, dates, found = np.empty((len(columns[0]), len(columns))), [False] * len(columns), {}
+    expected = like if like and like.width == len(columns) else None
+    for at, column in enumerate(columns):
+        name = f"Column {names[at] if names else at!r}" if names or len(columns) > 1 else "X"
+        known = expected.objects.get(at) if expected else None
+        cells = _cells(column, bool(known)) if known or (objects and not expected) else []
+        if kind := known.kind if known else kind_of(cells):
+            points[:, at], found[at] = Collection.read(cells, kind, name)
+        else:
+            points[:, at], dates[at] = _as_floats(column, name)
+    return points, Schema(names, tuple(dates), found)
+
+
+def _cells(column: Any, always: bool) -> list[Any]:
+    """The entries, with `None` for missing ones. A column that can hold only numbers or dates is not worth listing."""
+    import pandas as pd
+
+    if getattr(column.dtype, "kind", "O") not in "OUT" and not always:
+        return []
+    if (array := np.asarray(column)).ndim > 1:
+        return list(array)
+    if array.dtype.kind not in "OUT":
+        return array[: None if always else 0].tolist()
+    return np.where(pd.isna(array), None, array.astype(object)).tolist()
 
 
 def _require_match(schema: Schema, like: Schema, owner: str) -> None:

@@ -24,9 +24,9 @@ def check_output(output: Path | None, *sources: Path) -> None:
         raise FileExistsError(f"The output {output} is also an input. Give another name.")
 
 
-def complete_rows(table: Table, names: Sequence[str], fate: str) -> pd.DataFrame:
+def complete_rows(table: Table, names: Sequence[str], text: Sequence[str], fate: str) -> pd.DataFrame:
     """The named values of the rows that lack none. A notice counts the other rows and tells their `fate`."""
-    values = table.values(names)
+    values = table.values(names, text)
     missing = values.isna()
     incomplete = missing.any(axis=1)
     counts = ", ".join(f"{count:,} in {name!r}" for name, count in missing.sum().items() if count)

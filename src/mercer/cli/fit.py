@@ -11,6 +11,7 @@ from mercer.cli.messages import tell
 from mercer.inputs import warn
 from mercer.io.columns import Column
 from mercer.io.tables import Dialect, Table, read_table
+from mercer.kernels import Constant, Kernel
 
 _IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?id|fid|objectid|unnamed: \d+)|.*[a-z]I[Dd]")
 
@@ -33,7 +34,7 @@ def fit_table(
     names = _split_names(inputs or "")
 
     table = read_table(path, [target, *names, *covariates], dialect)
-    names = names or _default_inputs(table, target)
+    names = names or _default_inputs(table, target, parsed_kernel)
     # A covariate is an input too, whether or not it was listed, and however it was spelt there.
     in_trend = {table.column(name): name for name in covariates}
     for_kernel = [
@@ -46,7 +47,8 @@ def fit_table(
         )
     if table.column(target) in map(table.column, names):
         raise ValueError(f"The target {target!r} cannot also be an input.")
-    rows = complete_rows(table, [*names, target], "Dropped")
+    text = [name for name in names if table.column(name).kind == "text"]
+    rows = complete_rows(table, [*names, target], text, "Dropped")
 
     model = mercer.GPRegressor(parsed_kernel, noise=noise, trend=parsed_trend).fit(rows[names], rows[target])
     if output:
@@ -70,10 +72,15 @@ def _parse_trend(text: str) -> str | float | list[str]:
         return _split_names(text)
 
 
-def _default_inputs(table: Table, target: str) -> list[str]:
+def _default_inputs(table: Table, target: str, kernel: Kernel | None) -> list[str]:
     """Every column but the target that can safely be an input. Notices list both kinds."""
     target_column = table.column(target)
-    objections = {column: _objection(column) for column in table.columns if column is not target_column}
+    wants_text = kernel and any("text" in leaf.takes and not isinstance(leaf, Constant) for leaf in kernel.leaves())
+    objections = {
+        column: _objection(column, kernel is None, bool(wants_text))
+        for column in table.columns
+        if column is not target_column
+    }
     if unused := [f"{column.name!r} ({why})" for column, why in objections.items() if why]:
         warn(f"Not used as inputs: {', '.join(unused)}.")
     names = [column.name for column, why in objections.items() if not why]
@@ -83,9 +90,12 @@ def _default_inputs(table: Table, target: str) -> list[str]:
     return names
 
 
-def _objection(column: Column) -> str | None:
+def _objection(column: Column, categories: bool, any_text: bool) -> str | None:
     if not column.name or _IDENTIFIER.fullmatch(column.name):
         return "row labels"
     if 2 * len(column.cells) < len(column.text):
         return "mostly missing"
-    return "text" if column.kind == "text" else None
+    if column.kind != "text" or any_text:
+        return None
+    # Text that does not repeat is more often a name or a remark than an input.
+    return None if categories and 2 * len(set(column.cells)) <= len(column.cells) else "text"

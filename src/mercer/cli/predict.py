@@ -21,7 +21,7 @@ def predict_table(
     if names is None:
         raise ValueError(f"{model_path} has no column names to match. Fit it to a data frame, not an array.")
     table = read_table(path, names, dialect)
-    rows = complete_rows(table, names, "No prediction in")
+    rows = complete_rows(table, names, [names[at] for at in model.schema_.objects], "No prediction in")
 
     means, sds = (np.reshape(part, (len(rows), -1)).T for part in model.predict(rows, return_std=True, latent=latent))
     targets = model.target_names_ or [f"y{at}" if len(means) > 1 else "y" for at in range(len(means))]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from mercer.inputs import Array, Schema, as_points
+from mercer.objects import is_sequence
 
 Rule: TypeAlias = Callable[[Array], Array]
 """Values from a float array of (points, columns)."""
@@ -49,12 +50,15 @@ class Domain(ABC):
 
 def as_columns(X: Any, like: Schema | None = None, owner: str = "the function") -> tuple[Array, Schema]:
     """As `as_points`, but a number or a flat sequence of numbers also stands for points on a line."""
-    if not hasattr(X, "columns") and (like is None or like.width == 1):
-        if not np.ndim(X):
-            X = [X]
-        if np.ndim(X) == 1 and np.asarray(X).dtype.kind in "biuf":
-            X = np.asanyarray(X)[:, None]
-    return as_points(X, like, owner)
+    return as_points(on_line(X) if like is None or like.width == 1 else X, like, owner)
+
+
+def on_line(X: Any) -> Any:
+    """A single value as a list of one, and a flat sequence of numbers as a column."""
+    X = X if is_sequence(X) or np.ndim(X) else [X]
+    flat = not hasattr(X, "columns") and not is_sequence(next(iter(X), None))
+    numbers = flat and not isinstance(next(iter(X), None), str) and np.asarray(X).dtype.kind in "biuf"
+    return np.asanyarray(X)[:, None] if numbers and np.ndim(X) == 1 else X
 
 
 def column_order(have: Schema, want: Schema) -> list[int] | None:
@@ -65,11 +69,11 @@ def column_order(have: Schema, want: Schema) -> list[int] | None:
         order = have.positions(want.names)
     else:
         order = list(range(have.width))
-    return order if tuple(have.dates[at] for at in order) == want.dates else None
+    return order if [*map(have.kind, order)] == [*map(want.kind, range(want.width))] else None
 
 
 def describe_columns(schema: Schema) -> str:
-    labels = (schema.label(at) + " (dates)" * dated for at, dated in enumerate(schema.dates))
+    labels = (schema.label(at) + f" ({schema.kind(at)})".replace(" (numbers)", "") for at in range(schema.width))
     return f"({', '.join(labels)})"
 
 

@@ -37,6 +37,10 @@ class Blocks(Pairs):
         rows, columns = _triangle(self.size)
         return gathered.take(rows, axis=1), gathered.take(columns, axis=1)
 
+    def members_by_side(self) -> tuple[tuple[Any, Array], tuple[Any, Array]]:
+        members, (rows, columns) = self.to_lanes(self.members.astype(float)).astype(np.intp), _triangle(self.size)
+        return (self.points, members.take(rows, axis=1)), (self.points, members.take(columns, axis=1))
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self.groups, self.size * (self.size + 1) // 2, LANES

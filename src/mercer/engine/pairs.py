@@ -27,6 +27,10 @@ class Pairs(ABC):
     def sides(self, coordinate: int) -> tuple[Array, Array]:
         """One coordinate of each pair's two points, in arrays that broadcast to the batch."""
 
+    @abstractmethod
+    def members_by_side(self) -> tuple[tuple[Any, Array], tuple[Any, Array]]:
+        """For points without coordinates: each side's points, and which is in each pair, broadcasting to the batch."""
+
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]: ...
@@ -80,6 +84,10 @@ class Diagonal(Pairs):
     def sides(self, coordinate: int) -> tuple[Array, Array]:
         return self.points[None, :, coordinate], self.points[None, :, coordinate]
 
+    def members_by_side(self) -> tuple[tuple[Any, Array], tuple[Any, Array]]:
+        side = self.points, np.arange(len(self.points))[None]
+        return side, side
+
     @property
     def shape(self) -> tuple[int, ...]:
         return 1, len(self.points)
@@ -100,5 +108,7 @@ def count(points: Any) -> int:
 
 
 def as_precision(points: Any, dtype: type) -> Any:
-    """Embedded points in another floating-point type, which tiles then compute in."""
-    return tuple(as_precision(part, dtype) for part in points) if isinstance(points, tuple) else points.astype(dtype)
+    """Embedded points in another floating-point type, which tiles then compute in. Only floats change."""
+    if isinstance(points, tuple):
+        return tuple(as_precision(part, dtype) for part in points)
+    return points.astype(dtype) if isinstance(points, np.ndarray) and points.dtype.kind == "f" else points

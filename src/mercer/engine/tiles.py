@@ -2,6 +2,8 @@
 
 from typing import Any, Self
 
+import numpy as np
+
 from mercer.engine.compiler import compiled, inlined
 from mercer.engine.formulas import formula_values, formula_values_and_slopes
 from mercer.engine.pairs import Pairs
@@ -20,6 +22,9 @@ class Tile(Pairs):
 
     def sides(self, coordinate: int) -> tuple[Array, Array]:
         return self.left[:, None, coordinate], self.right[None, :, coordinate]
+
+    def members_by_side(self) -> tuple[tuple[Any, Array], tuple[Any, Array]]:
+        return (self.left, np.arange(len(self.left))[:, None]), (self.right, np.arange(len(self.right))[None])
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -23,6 +23,7 @@ _PUBLIC = ("kernels", "solvers", "likelihoods")
 _RECORDS = {
     "Atoms": "spaces.atoms",
     "Check": "solvers.checks",
+    "Collection": "objects",
     "ColumnBasis": "linalg.least_squares",
     "Components": "solvers.components",
     "Correlation": "models.linear.correlated",

@@ -60,13 +60,16 @@ class Table:
         except ValueError as error:
             raise ValueError(f"{self.path}: {error}") from None
 
-    def values(self, names: Sequence[str]) -> pd.DataFrame:
-        """The named columns as numbers or dates, indexed by line. Missing cells are NaN or NaT."""
+    def values(self, names: Sequence[str], text: Sequence[str] = ()) -> pd.DataFrame:
+        """The named columns by line: as numbers or dates, but for those in `text`. Missing cells are NaN or NaT."""
         columns = [self.column(name) for name in names]
         for at, column in enumerate(columns):
             if column in columns[:at]:
                 raise ValueError(f"{self.path}: column {column.name!r} is asked for twice.")
-        values = {name: self._convert(column) for name, column in zip(names, columns, strict=True)}
+        values = {
+            name: column.present if name in text else self._convert(column)
+            for name, column in zip(names, columns, strict=True)
+        }
         return pd.DataFrame(values, index=self.cells.index)
 
     def _convert(self, column: Column) -> pd.Series:

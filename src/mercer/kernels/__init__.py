@@ -3,12 +3,19 @@
 from mercer.kernels.algebra import Power, Product, Sum
 from mercer.kernels.base import Kernel
 from mercer.kernels.brownian import Brownian, BrownianBridge
+from mercer.kernels.categorical import Categorical
+from mercer.kernels.distributions import ChiSquared, MeanEmbedding, Patch
+from mercer.kernels.compact import Spherical, Wendland
+from mercer.kernels.laplacian import Laplacian
+from mercer.kernels.networks import ArcCosine, ArcSine
+from mercer.kernels.fourier import Cosine, FourierSeries
 from mercer.kernels.dot_product import Constant, Linear, Polynomial
 from mercer.kernels.expression import parse
 from mercer.kernels.matern import Matern
 from mercer.kernels.parameters import Learn
 from mercer.kernels.periodic import Periodic
 from mercer.kernels.radial import RBF, Radial, RationalQuadratic
+from mercer.kernels.strings import Subsequence, Substring
 
 __all__ = [
     "RBF",
@@ -26,5 +33,18 @@ __all__ = [
     "Sum",
     "Brownian",
     "BrownianBridge",
+    "Categorical",
+    "ChiSquared",
+    "MeanEmbedding",
+    "Patch",
+    "Subsequence",
+    "Substring",
+    "Spherical",
+    "Wendland",
+    "Laplacian",
+    "ArcCosine",
+    "ArcSine",
+    "Cosine",
+    "FourierSeries",
     "parse",
 ]

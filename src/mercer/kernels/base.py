@@ -11,9 +11,18 @@ import numpy as np
 
 from mercer.engine.gram import Gram, Pullback
 from mercer.engine.pairs import Pairs
-from mercer.inputs import Array, Column, Schema, as_points, as_seed, as_targets
+from mercer.inputs import Array, Column, Schema, as_points, as_seed, as_targets, one_each
 from mercer.kernels.parameters import Clues, Free, Learn, Value, check_positive, show
 from mercer.kernels.spectra import Spectrum
+from mercer.objects import is_table
+
+_SUITED = {
+    "numbers": "a kernel such as RBF()",
+    "dates": "a kernel such as RBF()",
+    "text": "Categorical() or Substring()",
+    "words": "Substring() or Subsequence()",
+    "arrays": "MeanEmbedding(), ChiSquared() or Patch()",
+}
 
 
 @dataclass(frozen=True)
@@ -63,7 +72,7 @@ class Kernel(ABC):
         return bound.require_spectrum().draw(n, width, as_seed(random_state), quasi)
 
     def _gram(self, X: Any, Y: Any) -> Gram:
-        left, schema = as_points(X)
+        left, schema = read_points(X, self)
         right = None if Y is None else as_points(Y, schema, "the kernel")[0]
         return self.bind(schema, left if right is None else right).gram(left, right)
 
@@ -130,7 +139,19 @@ class Kernel(ABC):
     def bind(self, schema: Schema, X: Array) -> Self:
         """A copy for points with these columns, which measures from the middle of X so that offsets cost nothing."""
         origin = np.median(X[:: len(X) // 64 + 1], axis=0) if len(X) else np.zeros(schema.width)
-        return self.map_leaves(lambda leaf: leaf.bound(schema, origin))
+        bound = self.map_leaves(lambda leaf: leaf.bound(schema, origin))
+        if schema.objects:
+            bound._require_no_column_lost(schema)
+        return bound
+
+    def _require_no_column_lost(self, schema: Schema) -> None:
+        """A leaf without `columns` passes over the kinds that it cannot take, which another must then take."""
+        lost = [at for at in range(schema.width) if at not in self.used_columns()]
+        if lost and any(leaf.columns is None and leaf.used_columns() for leaf in self.leaves()):
+            raise ValueError(
+                f"No part of the kernel acts on column {schema.label(lost[0])!r}, which holds {schema.kind(lost[0])}. "
+                f"Multiply by or add {_SUITED[schema.kind(lost[0])]}, or leave the column out with columns=."
+            )
 
     def gram(self, X: Array, Y: Array | None = None) -> Gram:
         return Gram(self, self.embed(X), None if Y is None else self.embed(Y))
@@ -194,8 +215,19 @@ class Kernel(ABC):
     def used_columns(self) -> list[int]:
         return sorted({position for leaf in self.leaves() for position in leaf.used_columns()})
 
+    def discrete_columns(self) -> list[int]:
+        """Those whose values are labels or codes, with nothing between them."""
+        return sorted({position for leaf in self.leaves() for position in leaf.discrete_columns()})
+
     def mean_variance(self, X: Array) -> float:
         return float(self.gram(X[:: len(X) // 256 + 1]).diagonal().mean())
+
+
+def read_points(X: Any, kernel: Any) -> tuple[Array, Schema]:
+    """The points of a fit, which may be objects. Under a kernel that takes nothing else, each entry of X is one."""
+    kernels = [one for one in (kernel if isinstance(kernel, list) else [kernel]) if isinstance(one, Kernel)]
+    whole = any(leaf.columns is None and "numbers" not in leaf.takes for one in kernels for leaf in one.leaves())
+    return as_points(one_each(X) if whole and not is_table(X) else X, objects=True)
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -211,6 +243,8 @@ class Leaf(Kernel):
     dimensions: ClassVar[dict[str, int]] = {}
     """Parameters that may be vectors (1) or matrices too (2)."""
     stationary: ClassVar[bool] = False
+    takes: ClassVar[tuple[str, ...]] = ("numbers", "dates")
+    """The kinds of column that it can act on."""
 
     def __init_subclass__(cls) -> None:
         dataclass(cls, kw_only=True, repr=False, eq=False)
@@ -257,7 +291,7 @@ class Leaf(Kernel):
         return changed
 
     def bound(self, schema: Schema, origin: Array) -> Self:
-        positions = schema.positions(self.columns)
+        positions = self._chosen_columns(schema)
         asked = {name: getattr(self, name) for name in self.parameters()}
         numbers = {}
         for name, value in asked.items():
@@ -265,6 +299,7 @@ class Leaf(Kernel):
             numbers[name] = 1.0 if value is None else np.array(value, float) if np.ndim(value) else float(value)
         self = self.having(**numbers, learned={})
         self.positions, self.origin, self.asked = positions, origin[positions], asked
+        self.coded = [at for at in positions if at in schema.objects]
         for name, value in numbers.items():
             self.require_one_per_column(name, value)
         return self
@@ -276,8 +311,27 @@ class Leaf(Kernel):
                 f"{len(self.positions)}. Give one number or one per column, or choose columns with columns=."
             )
 
+    def usual_columns(self, schema: Schema) -> list[int]:
+        """Those that it acts on when `columns` is left out."""
+        return schema.of_kind(*self.takes)
+
+    def _chosen_columns(self, schema: Schema) -> list[int]:
+        positions = (self.columns is None and self.usual_columns(schema)) or schema.positions(self.columns)
+        for at in positions:
+            if (kind := schema.kind(at)) not in self.takes:
+                raise ValueError(
+                    f"{type(self).__name__} acts on {' or '.join(self.takes)}, but column {schema.label(at)!r} holds "
+                    f"{kind}, which needs {_SUITED[kind]}."
+                    + " A table of numbers must have rows of equal length."
+                    * (kind == "arrays")
+                )
+        return positions
+
     def used_columns(self) -> list[int]:
         return self.positions
+
+    def discrete_columns(self) -> list[int]:
+        return self.coded
 
     def select(self, X: Array) -> Array:
         return X.take(self.positions, axis=1)

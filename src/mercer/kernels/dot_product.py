@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mercer.engine.pairs import Pairs
-from mercer.inputs import Array
+from mercer.inputs import KINDS, Array
 from mercer.kernels.base import Leaf, Term
 from mercer.kernels.calculus import dot_product_rule, power_rule
 from mercer.kernels.parameters import Clues, Free, Value
@@ -23,6 +23,7 @@ class Constant(Leaf):
     """k(x, y) = variance: an unknown level, or a scale for another kernel."""
 
     stationary: ClassVar[bool] = True
+    takes: ClassVar[tuple[str, ...]] = KINDS
 
     def used_columns(self) -> list[int]:
         return []

@@ -8,13 +8,20 @@ from typing import Any
 
 from mercer.kernels.base import Kernel
 from mercer.kernels.brownian import Brownian, BrownianBridge
+from mercer.kernels.categorical import Categorical
+from mercer.kernels.distributions import ChiSquared, MeanEmbedding, Patch
+from mercer.kernels.compact import Spherical, Wendland
+from mercer.kernels.laplacian import Laplacian
+from mercer.kernels.networks import ArcCosine, ArcSine
+from mercer.kernels.fourier import Cosine, FourierSeries
 from mercer.kernels.dot_product import Constant, Linear, Polynomial
 from mercer.kernels.matern import Matern
 from mercer.kernels.parameters import Learn
 from mercer.kernels.periodic import Periodic
 from mercer.kernels.radial import RBF, RationalQuadratic
+from mercer.kernels.strings import Subsequence, Substring
 
-BUILT_IN = (RBF, Matern, RationalQuadratic, Periodic, Linear, Polynomial, Constant, Brownian, BrownianBridge)
+BUILT_IN = (Categorical, ChiSquared, MeanEmbedding, Patch, Subsequence, Substring, RBF, Matern, RationalQuadratic, Periodic, Linear, Polynomial, Constant, Brownian, BrownianBridge, Spherical, Wendland, Laplacian, ArcCosine, ArcSine, Cosine, FourierSeries)
 
 _OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Pow: operator.pow}
 _MOST_CHARACTERS, _MOST_DEPTH = 1_000_000, 100

@@ -79,12 +79,17 @@ def _parse(asked: Any, schema: Schema) -> Array:
     if callable(asked) or (isinstance(asked, Real) and not isinstance(asked, bool) and np.isfinite(float(asked))):
         return np.empty((0, 2), int)
     if isinstance(asked, str) and asked in _DEGREES:
-        pairs = itertools.combinations_with_replacement(range(schema.width + 1), 2)
+        pairs = itertools.combinations_with_replacement([0, *(at + 1 for at in schema.of_kind("numbers", "dates"))], 2)
         return np.array([pair for pair in pairs if np.count_nonzero(pair) <= _DEGREES[asked]])
     if isinstance(asked, str) or not isinstance(asked, Sequence | np.ndarray):
         raise ValueError(
             'trend must be "constant", "linear", "quadratic", a list of covariate columns, a known mean (such as 0), '
             f"or a function of X, not {asked!r}."
+        )
+    if objects := [at for at in covariates(asked, schema) if at in schema.objects]:
+        raise ValueError(
+            f"A covariate must hold numbers, but {schema.label(objects[0])!r} holds {schema.kind(objects[0])}. Leave "
+            "it out of the trend: the default kernel, or a term Categorical(), gives each category a level."
         )
     return np.array([(0, 0), *((0, at + 1) for at in dict.fromkeys(covariates(asked, schema)))])
 

@@ -88,7 +88,9 @@ def _beside(factor: Factor, rows: Array | slice) -> Array:
     X = factor.sites.X
     points = principal_coordinates(X, factor.kernel)(X)
     near = Tree(points).nearest(points[rows], min(3, len(X)))
-    return X[rows] + 0.8 * (X[near[:, -1]] - X[near[:, max(near.shape[1] - 2, 0)]])
+    moves = 0.8 * (X[near[:, -1]] - X[near[:, max(near.shape[1] - 2, 0)]])
+    moves[:, factor.kernel.discrete_columns()] = 0.0
+    return X[rows] + moves
 
 
 def _gain(factor: Factor, X: Array, part: Kernel, variance: Array) -> Array:

@@ -11,6 +11,7 @@ from mercer.domains.base import Rule, as_columns, column_order, describe_columns
 from mercer.engine.gram import Gram
 from mercer.inputs import Array, Schema
 from mercer.kernels import Kernel
+from mercer.objects import is_sequence
 from mercer.spaces.derivatives import derivative_gram, require_smooth
 
 _MOST_EXACT_PAIRS = 2e9  # of an inner product, where a function has a faster route
@@ -29,7 +30,7 @@ class Function:
 
     def __call__(self, X: Any) -> Any:
         values = self.at(as_columns(X, self.schema)[0])
-        return values if np.ndim(X) else values[0]
+        return values if is_sequence(X) or np.ndim(X) else values[0]
 
     def at(self, X: Array) -> Array:
         """The values at points that are already a float array."""
@@ -96,7 +97,7 @@ class Expansion(Function):
         evaluate: Rule | None = None,
         directions: Array | None = None,
     ) -> None:
-        self.kernel, self.schema, self.points, self.weights = kernel, schema, points, weights
+        self.kernel, self.schema, self.points, self.weights = kernel, schema.holding(points), points, weights
         self.offset, self.evaluate, self.directions = offset, evaluate, directions
 
     def __repr__(self) -> str:

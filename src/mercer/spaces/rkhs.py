@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.linalg import cho_solve, solve_triangular
 
-from mercer.domains.base import as_columns
+from mercer.domains.base import on_line
 from mercer.engine.memory import require_memory
 from mercer.engine.threads import spans
 from mercer.inputs import Array, Schema, as_targets
 from mercer.kernels import Kernel
+from mercer.kernels.base import read_points
 from mercer.linalg.cholesky import semidefinite_root
 from mercer.spaces.base import Space
 from mercer.spaces.functionals import Evaluation, Functional
@@ -35,7 +36,7 @@ class RKHS(Space):
 
     def function(self, X: Any, weights: Any) -> Expansion:
         """Σⱼ weightsⱼ k(·, Xⱼ)."""
-        points, schema = as_columns(X)
+        points, schema = read_points(on_line(X), self.kernel)
         weights = as_targets(np.atleast_1d(weights), len(points), "weights")
         return Expansion(self.kernel.bind(schema, points), schema, points, weights)
 
@@ -54,7 +55,7 @@ class RKHS(Space):
 
     def interpolate(self, X: Any, y: Any) -> Expansion:
         """The function of least norm that takes the values y at X."""
-        points, schema = as_columns(X)
+        points, schema = read_points(on_line(X), self.kernel)
         targets = as_targets(y, len(points))
         kernel, kept, triangle = self._factorised(points, schema)
         s = Expansion(kernel, schema, points[kept], cho_solve((triangle, True), targets[kept]))
@@ -67,7 +68,7 @@ class RKHS(Space):
 
     def power_function(self, X: Any) -> Function:
         """The P with |f(x) − s(x)| ≤ ‖f‖ P(x), where s interpolates f at X: the distance from k(·, x) to their span."""
-        points, schema = as_columns(X)
+        points, schema = read_points(on_line(X), self.kernel)
         kernel, kept, triangle = self._factorised(points, schema)
 
         def some(new: Array) -> Array:

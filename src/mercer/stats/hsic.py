@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mercer.domains.base import as_columns
+from mercer.domains.base import on_line
 from mercer.engine.gram import Gram
 from mercer.engine.memory import require_memory
 from mercer.engine.permuted import permuted_sums
@@ -15,6 +15,7 @@ from mercer.engine.progress import progress, watched_map
 from mercer.engine.threads import own_threads, spans
 from mercer.inputs import Array, as_seed
 from mercer.kernels import Kernel
+from mercer.kernels.base import read_points
 from mercer.linalg.eigen import leading_eigenpairs
 from mercer.solvers.inducing import Features, choose_centres
 from mercer.stats.permutations import Outcome, Permutations, candidate_kernels, combined_pvalue
@@ -47,11 +48,11 @@ def hsic_test(
         combinations. By default, five pairs of RBF kernels of several bandwidths.
     blocks : a label for each row. Rows are only exchanged within a block.
     """
-    (left, left_schema), (right, right_schema) = as_columns(X), as_columns(Y)
-    if (rows := len(left)) != len(right) or rows < 2:
-        raise ValueError(f"X and Y must pair up 2 or more rows, but they have {rows} and {len(right)}.")
     if len(asked := kernel if isinstance(kernel, tuple) else (kernel, kernel)) != 2:
         raise ValueError(f"A tuple of kernels holds X's and Y's, not {len(asked)}. To adapt over several, use a list.")
+    (left, left_schema), (right, right_schema) = read_points(on_line(X), asked[0]), read_points(on_line(Y), asked[1])
+    if (rows := len(left)) != len(right) or rows < 2:
+        raise ValueError(f"X and Y must pair up 2 or more rows, but they have {rows} and {len(right)}.")
     rng = np.random.default_rng(as_seed(random_state))
     permutations = Permutations(rows, n_permutations, blocks, rng)
     if permutations.blocks is not None and np.bincount(permutations.blocks).max() < 2:

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from mercer.domains.base import as_columns
+from mercer.domains.base import as_columns, on_line
 from mercer.engine.gram import Gram
 from mercer.engine.memory import require_memory
 from mercer.engine.progress import progress, watched_map
 from mercer.engine.threads import own_threads, spans
 from mercer.inputs import Array, as_seed
 from mercer.kernels import Kernel
+from mercer.kernels.base import read_points
 from mercer.solvers.inducing import Features, choose_centres
 from mercer.spaces.functions import Expansion
 from mercer.stats.permutations import Outcome, Permutations, candidate_kernels, combined_pvalue
@@ -43,7 +44,7 @@ def mmd_test(
     kernel : a kernel, or a list to adapt over. By default, RBF kernels of several bandwidths.
     blocks : a label for each row of X and then of Y. Rows are only exchanged within a block.
     """
-    left, schema = as_columns(X)
+    left, schema = read_points(on_line(X), kernel)
     right = as_columns(Y, schema, "a test with this X")[0]
     if min(sizes := (len(left), len(right))) < 2:
         raise ValueError(f"Each sample needs at least 2 rows, but they have {sizes[0]} and {sizes[1]}.")
@@ -51,7 +52,7 @@ def mmd_test(
     permutations = Permutations(rows := len(pooled), n_permutations, blocks, rng)
     if (codes := permutations.blocks) is not None and not np.isin(codes[: len(left)], codes[len(left) :]).any():
         raise ValueError("No block has rows of both samples, so there is nothing to exchange.")
-    kernels = candidate_kernels(kernel, schema, pooled, rng)
+    kernels = candidate_kernels(kernel, schema.holding(pooled), pooled, rng)
     require_memory(rows * permutations.count / 4, f"{n_permutations:,} permutations of {rows:,} rows", "Use fewer.")
     # Marking the smaller sample keeps its sums from being lost in those of the larger.
     marked = np.arange(rows) < sizes[0] if sizes[0] <= sizes[1] else np.arange(rows) >= sizes[0]

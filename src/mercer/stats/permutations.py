@@ -77,7 +77,10 @@ def candidate_kernels(kernel: Any, schema: Schema, X: Array, rng: np.random.Gene
 
 
 def _stretched(kernel: Kernel, factor: float) -> Kernel:
-    return kernel.map_leaves(lambda leaf: leaf.having(lengthscale=factor * leaf.get_params()["lengthscale"]))
+    def stretched(leaf: Any) -> Any:
+        return leaf.having(lengthscale=factor * leaf.lengthscale) if hasattr(leaf, "lengthscale") else leaf
+
+    return kernel.map_leaves(stretched)
 
 
 def combined_pvalue(statistics: Array, roundings: Array) -> tuple[float, int]:

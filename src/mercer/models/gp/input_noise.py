@@ -29,9 +29,11 @@ _LARGEST_FLATTENING = 0.3  # of the sd of y
 
 
 def as_input_sds(x_noise: Any, rows: int, schema: Schema) -> Array:
-    """The sd of each cell's error."""
+    """The sd of each cell's error. Objects have none."""
     variances = input_variances(0.0 if x_noise is None else x_noise, rows, schema)
-    return np.broadcast_to(np.sqrt(variances).T, (rows, schema.width))
+    return np.broadcast_to(
+        np.sqrt(variances).T * [at not in schema.objects for at in range(schema.width)], (rows, schema.width)
+    )
 
 
 def averaged(moments: Moments, X: Array, sds: Array, budget: int = _PREDICTION_NODES) -> tuple[Array, Array]:

@@ -14,13 +14,15 @@ from mercer.engine.progress import progress
 from mercer.engine.threads import own_threads
 from mercer.inference.averaging import share_of_averaging
 from mercer.inputs import Array, Schema, as_points, as_row_values, as_seed, target_names
-from mercer.kernels import Kernel, Learn, Sum
+from mercer.kernels import Kernel, Learn, Matern, Sum
+from mercer.kernels.base import read_points
+from mercer.kernels.defaults import mixed_kernel
 from mercer.models.base import Estimator, as_kernel, as_solver, forget_fit, remember_columns
 from mercer.models.gp import input_noise
 from mercer.models.gp.fitting import Fitting, Parameters, Problem, conditioned
 from mercer.models.gp.summary import fixed_values, summarize
 from mercer.models.observations import Merged, Observations
-from mercer.models.trend import Trend
+from mercer.models.trend import Trend, covariates
 from mercer.solvers import Dense, Solver
 from mercer.solvers.kriging import Kriging
 from mercer.solvers.posterior import Posterior, with_variances
@@ -74,7 +76,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         `x_noise` is the variance of the errors in X: a number, one per column, row or cell, or a dict by column.
         """
         shared = self._shared_noise(per_row=noise is not None)
-        points, schema = as_points(X)
+        points, schema = read_points(X, self.kernel)
         rows = Observations.checked(points, y, sample_weight, noise)
         sds = input_noise.as_input_sds(x_noise, len(rows), schema)
         # A pilot learns the noise, which stands in for the effects of x_noise until those are known.
@@ -84,7 +86,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         return self
 
     def _learn(self, rows: Observations, schema: Schema, shared: float | Learn | None) -> Self:
-        kernel = as_kernel(self.kernel)
+        kernel = as_kernel(self.kernel) or mixed_kernel(schema, Matern(nu=2.5), True, covariates(self.trend, schema))
         merging = shared if isinstance(shared, float) else None
         problem = Problem(Merged(rows, merging), schema, self.trend, as_solver(self.solver), as_seed(self.random_state))
         with progress("Fitting"), own_threads():
@@ -112,11 +114,13 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         )
         rows = self._rows.joined(input_noise.corrected(more, effects))
         merging = self.noise_ if rows.noise.any() else self._merging
-        problem = Problem(Merged(rows, merging), self.schema_, self._trend.asked, as_solver(self.solver), self._seed)
+        schema = self.schema_.holding(rows.X)
+        problem = Problem(Merged(rows, merging), schema, self._trend.asked, as_solver(self.solver), self._seed)
         with progress("Updating"), own_threads():
             trend, parameters, posterior = conditioned(problem, self._parameters)
         for stale in ("_alternatives", "_kriging"):
             self.__dict__.pop(stale, None)
+        self.schema_ = schema
         self._merging, self._input_effects = merging, np.vstack([self._input_effects, effects])
         return self._keep(rows, problem.merged, trend, parameters, posterior)
 
@@ -332,7 +336,9 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
     def _predict_functional(self, functional: Functional, return_std: bool, return_cov: bool) -> Any:
         def moments(posterior: Posterior) -> tuple[Array, Array]:
             mean = atoms.apply(self._function(posterior)).reshape(len(atoms), len(self.target_scale_))
-            return mean, (self._kriging if posterior is self._posterior else Kriging(posterior)).variances(atoms, design)
+            return mean, (self._kriging if posterior is self._posterior else Kriging(posterior)).variances(
+                atoms, design
+            )
 
         check_is_fitted(self)
         with progress("Predicting"), own_threads():

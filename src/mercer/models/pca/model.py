@@ -11,6 +11,7 @@ from mercer.engine.progress import progress
 from mercer.inference.spread import from_spread
 from mercer.inputs import Array, as_points, as_seed, as_weights
 from mercer.kernels import Kernel
+from mercer.kernels.base import read_points
 from mercer.linalg.eigen import stable_signs
 from mercer.models.base import Estimator, forget_fit, remember_columns
 from mercer.models.pca.preimages import nearest_points
@@ -53,7 +54,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         count, center = self.n_components, bool(self.center)
         if count is not None and (not isinstance(count, int | np.integer) or count < 1):
             raise ValueError(f"n_components must be a positive whole number or None, not {count!r}.")
-        points, schema = as_points(X)
+        points, schema = read_points(X, self.kernel)
         rows = len(as_weights(None, len(points)))
         forget_fit(self)
         kernel, seed = from_spread(self.kernel, schema, points), as_seed(self.random_state)
@@ -77,10 +78,11 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         check_is_fitted(self)
         return self.function_.at(as_points(X, self.schema_, type(self).__name__)[0])
 
-    def inverse_transform(self, scores: Any) -> Array:
+    def inverse_transform(self, scores: Any) -> Any:
         """Pre-images: for each row of scores, the point x whose k(·, x) is nearest to the function they describe.
 
-        The search is local, from the best training row. Dates come back as days since 1970.
+        The search is local, from the best training row. Dates come back as days since 1970. A column
+        of objects keeps that row's, and then the points come back in the form in which they were given.
         """
         check_is_fitted(self)
         scores, found = as_points(scores)[0], self.solution_
@@ -88,7 +90,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             raise ValueError(f"There are {len(self.eigenvalues_)} components, but {scores.shape[1]} columns of scores.")
         functions = self._expansion(np.column_stack([found.weights, self.centered_ * found.mean_weights]))
         with progress("Finding pre-images"):
-            return nearest_points(functions, np.column_stack([scores, np.ones(len(scores))]))
+            points = nearest_points(functions, np.column_stack([scores, np.ones(len(scores))]))
+        return self.schema_.table(points) if self.schema_.objects else points
 
     @property
     def function_(self) -> Expansion:

@@ -17,6 +17,7 @@ def nearest_points(functions: Expansion, mixtures: Array) -> Array:
     at_starts, sizes = functions.at(starts), kernel.gram(starts).diagonal()
     # Steps are counted in each column's spread, which makes them free of units. A constant column stays put.
     scales = column_scales(starts)[0] * (np.ptp(functions.points, axis=0) > 0)
+    scales[[*functions.schema.objects, *kernel.discrete_columns()]] = 0.0
     unit = sizes.mean() or 1.0
 
     def solve(mixed: Array) -> Array:

@@ -10,7 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from mercer.engine.progress import progress
 from mercer.inputs import Array, as_points, as_seed, target_names
-from mercer.kernels import Kernel
+from mercer.kernels import Kernel, Matern
+from mercer.kernels.base import read_points
+from mercer.kernels.defaults import mixed_kernel
 from mercer.kernels.parameters import show
 from mercer.models.base import Estimator, as_kernel, as_solver, forget_fit, remember_columns
 from mercer.models.gp.fitting import Problem
@@ -66,7 +68,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         """`sample_weight` counts repeats of a row."""
         kernel, seed = as_kernel(self.kernel), as_seed(self.random_state)
         solver = None if isinstance(self.solver, Primal) else as_solver(self.solver)
-        points, schema = as_points(X)
+        points, schema = read_points(X, kernel)
+        kernel = kernel or mixed_kernel(schema, Matern(nu=2.5), offsets=True)
         rows = Observations.checked(points, y, sample_weight)
         alphas, bound, targets = self._alphas(rows.y.shape[1]), self._bound(), rows.y.shape[1]
         if not isinstance(self.fit_intercept, bool | np.bool_):

@@ -13,10 +13,11 @@ from mercer.engine.evaluator import Evaluator
 from mercer.engine.memory import require_memory
 from mercer.engine.progress import progress
 from mercer.engine.threads import own_threads, spans
-from mercer.inputs import Array, Schema, warn
+from mercer.inputs import Array, Schema, as_points, warn
 from mercer.kernels import Kernel
+from mercer.kernels.base import read_points
 from mercer.models.base import Estimator, as_solver, forget_fit, remember_columns
-from mercer.models.svm.examples import Examples, read_points
+from mercer.models.svm.examples import Examples
 from mercer.solvers import Dense, LowRank, Solver
 from mercer.solvers.dual import Dual, Solution
 from mercer.solvers.machines import Machines
@@ -46,13 +47,13 @@ class SupportVectorMachine(Estimator):
         forget_fit(self)
         require_number("tol", self.tol)
         require_number("cache_size", self.cache_size, least=0)
-        return read_points(X)
+        return read_points(X, self.kernel)
 
     @contextmanager
     def _fitting(self, X: Array, schema: Schema, labels: Array, weights: Array) -> Iterator[tuple[Examples, Machines]]:
         solver = as_solver(self.solver)
         if isinstance(solver, LowRank) and solver.centers is not None:
-            solver = replace(solver, centers=read_points(solver.centers, schema, "LowRank")[0])
+            solver = replace(solver, centers=as_points(solver.centers, schema, "LowRank")[0])
         state = self.random_state
         seed = int(state.randint(2**31) if hasattr(state, "randint") else np.random.default_rng(state).integers(2**31))
         try:
@@ -63,7 +64,8 @@ class SupportVectorMachine(Estimator):
         except BaseException:
             forget_fit(self)
             raise
-        remember_columns(self, schema)
+        # Only the objects that prediction needs are kept.
+        remember_columns(self, schema.holding(np.vstack([self.support_vectors_, *(one.points for one in self.parts_)])))
 
     def _keep(
         self,
@@ -142,7 +144,7 @@ class SupportVectorMachine(Estimator):
     def _evaluate(self, X: Any, finish: Callable[[Array], Array] = lambda values: values[:, 0]) -> Array:
         """`finish` of every machine's f + b, for as many rows at a time as memory likes."""
         kernel, count = self._bound_kernel(), len(self.intercept_)
-        X = read_points(X, self.schema_, type(self).__name__)[0]
+        X = as_points(X, self.schema_, type(self).__name__)[0]
         with progress("Predicting") as tick, own_threads():
             results = []
             for rows in spans(len(X), min(_VALUES_AT_ONCE // count + 1, 1 << 16)) or [slice(0)]:

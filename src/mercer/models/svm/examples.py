@@ -1,21 +1,14 @@
-"""Training rows as the solvers see them. Only this file knows that a point is a row of numbers.
-
-Everything else needs of points only their number, and selection by position.
-"""
+"""Training rows as the solvers see them."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from mercer.inference.spread import from_spread
-from mercer.inputs import Array, Schema, as_points
+from mercer.inputs import Array, Schema
 from mercer.kernels import Kernel
 from mercer.solvers.sites import distinct_rows
-
-
-def read_points(X: Any, like: Schema | None = None, owner: str = "the model") -> tuple[Array, Schema]:
-    return as_points(X, like, owner)
 
 
 @dataclass(frozen=True)
