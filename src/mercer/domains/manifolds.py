@@ -72,6 +72,13 @@ class Sphere(Manifold):
         weights = np.tile(weights, 2 * rings) * self.measure / (4 * rings)
         return Quadrature(degrees if self.lonlat else self.coordinates(degrees), weights)
 
+    def points_at(self, directions: Array) -> Array:
+        """The points in these directions from the centre, in the form that the quadrature gives."""
+        x, y, z = directions.T
+        if self.lonlat:
+            return np.degrees(np.column_stack([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]))
+        return self.radius * directions / np.linalg.norm(directions, axis=1, keepdims=True)
+
     def coordinates(self, X: Array) -> Array:
         require_width(self, X, (2, 3), "(longitude, latitude) in degrees or (x, y, z)")
         if X.shape[1] == 2:

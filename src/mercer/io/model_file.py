@@ -12,6 +12,7 @@ import numpy as np
 import scipy.stats
 
 import mercer
+from mercer.domains import Box
 from mercer.io.atomic import atomic_path
 from mercer.kernels import Kernel, Learn
 from mercer.models.base import Estimator
@@ -28,19 +29,24 @@ _RECORDS = {
     "Components": "solvers.components",
     "Correlation": "models.linear.correlated",
     "Design": "models.linear.design",
+    "Eigenfunctions": "fields.eigenfunctions",
     "Estimates": "models.linear.estimates",
+    "Extension": "fields.eigenfunctions",
     "Fit": "models.linear.fits",
     "Formula": "models.linear.formula",
     "JointTest": "models.linear.estimates",
     "LeastSquares": "linalg.least_squares",
     "Observations": "models.observations",
+    "Panels": "fields.panels",
     "Parameters": "models.gp.fitting",
     "PathFit": "solvers.ridge_path",
     "Primal": "solvers.ridge_path",
     "Readings": "models.gp.functional",
     "Schema": "inputs",
+    "Series": "kernels.series",
     "Solution": "solvers.posterior",
     "SolvedFit": "solvers.ridge_solves",
+    "Splines": "fields.eigenfunctions",
     "SupportGroup": "models.svm.base",
     "Trend": "models.trend",
 }
@@ -63,8 +69,11 @@ def save(model: Estimator, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str], supply: Iterable[Any] = ()) -> Any:
-    """Read a model that `save` wrote. `supply` lists the kernel classes and functions of your own that it uses."""
-    supplied = {one.__name__: one for one in supply}
+    """Read a model that `save` wrote. `supply` lists your own kernel classes, functions and feature maps."""
+    supplied: dict[str, Any] = {}
+    for one in supply:
+        if supplied.setdefault(name := getattr(one, "__name__", type(one).__name__), one) is not one:
+            raise ValueError(f"supply has two things named {name}, which a file cannot tell apart.")
     with open(path, "rb") as file:
         try:
             archive = zipfile.ZipFile(file)
@@ -138,7 +147,7 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     builtin = _known(kind.__name__) is kind
     if isinstance(value, Kernel):
         return {"class" if builtin else "own class": kind.__name__, "fields": named(value.get_params(deep=False))}
-    if builtin and isinstance(value, Estimator | Learn):
+    if builtin and isinstance(value, Estimator | Learn | Box):
         return {
             "class": kind.__name__,
             "fields": named(value.__getstate__() if isinstance(value, Estimator) else vars(value)),
@@ -150,6 +159,8 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         return {"distribution": value.dist.name, "arguments": each(value.args), "fields": named(value.kwds)}
     if callable(value) and getattr(value, "__name__", "").isidentifier():
         return {"function": value.__name__}
+    if hasattr(value, "transform") or (callable(value) and not hasattr(value, "__name__")):
+        return {"function": kind.__name__}  # a transformer, a network or a basis goes by the name of its class
     raise TypeError(
         f"The model cannot be saved, as it holds {value!r}. A file holds no code: define a function with def, "
         "pass it again in load(path, supply=[...]), and give numbers as plain numbers or arrays."
@@ -197,7 +208,7 @@ def _decode(value: Any, archive: zipfile.ZipFile, supplied: dict[str, Any]) -> A
         raise _Refusal(f"holds a {value['class']}, which this version does not have. Upgrade Mercer to open it.")
     if issubclass(kind, Kernel):
         return kind.from_params(fields)
-    if issubclass(kind, Estimator):
+    if issubclass(kind, Estimator | Box):
         model = kind.__new__(kind)
         vars(model).update(fields)
         return model

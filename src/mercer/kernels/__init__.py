@@ -9,8 +9,15 @@ from mercer.kernels.compact import Spherical, Wendland
 from mercer.kernels.laplacian import Laplacian
 from mercer.kernels.networks import ArcCosine, ArcSine
 from mercer.kernels.fourier import Cosine, FourierSeries
+from mercer.kernels.features import Feature
+from mercer.kernels.derived import Normalized, Pullback
+from mercer.kernels.precomputed import Precomputed
+from mercer.kernels.fourier import SpectralMixture
+from mercer.kernels.conformance import check_kernel
 from mercer.kernels.dot_product import Constant, Linear, Polynomial
 from mercer.kernels.expression import parse
+from mercer.kernels.manifold import Heat, ManifoldMatern, ReducedRank
+from mercer.kernels.spde import SPDE
 from mercer.kernels.matern import Matern
 from mercer.kernels.parameters import Learn
 from mercer.kernels.periodic import Periodic
@@ -46,5 +53,15 @@ __all__ = [
     "ArcSine",
     "Cosine",
     "FourierSeries",
+    "Feature",
+    "Normalized",
+    "Pullback",
+    "Precomputed",
+    "SpectralMixture",
+    "check_kernel",
+    "Heat",
+    "ManifoldMatern",
+    "ReducedRank",
+    "SPDE",
     "parse",
 ]

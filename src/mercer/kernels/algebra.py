@@ -1,6 +1,7 @@
 """Sums, products and powers of kernels."""
 
 import itertools
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial, reduce
@@ -11,7 +12,7 @@ import numpy as np
 
 from mercer.engine.gram import Pullback
 from mercer.engine.pairs import Pairs
-from mercer.inputs import Array
+from mercer.inputs import Array, Schema
 from mercer.kernels.base import Kernel, Leaf, Term
 from mercer.kernels.calculus import power_rule
 from mercer.kernels.dot_product import Constant, feature_product
@@ -20,7 +21,46 @@ from mercer.kernels.radial import Radial
 from mercer.kernels.spectra import Mixture, Spectrum, convolved
 
 
-class _Combination(Kernel):
+class Composite(Kernel):
+    """A kernel that is made of others."""
+
+    parts: tuple[Kernel, ...]
+
+    @abstractmethod
+    def with_parts(self, parts: list[Any]) -> Self: ...
+
+    def leaves(self) -> Iterator[Leaf]:
+        for part in self.parts:
+            yield from part.leaves()
+
+    def map_leaves(self, change: Callable[[Leaf], Leaf]) -> Self:
+        return self.with_parts([part.map_leaves(change) for part in self.parts])
+
+    def bound_to(self, schema: Schema, X: Array) -> Self:
+        return self.with_parts([part.bound_to(schema, X) for part in self.parts])
+
+    def smoothness(self, column: int) -> float:
+        return min(part.smoothness(column) for part in self.parts)
+
+    @property
+    def stationary(self) -> bool:
+        return all(part.stationary for part in self.parts)
+
+    @property
+    def takes_any_row(self) -> bool:
+        return all(part.takes_any_row for part in self.parts)
+
+    def doubts(self, X: Array) -> list[str]:
+        return [doubt for part in self.parts for doubt in part.doubts(X)]
+
+    def used_columns(self) -> list[int]:
+        return sorted({position for part in self.parts for position in part.used_columns()})
+
+    def discrete_columns(self) -> list[int]:
+        return sorted({position for part in self.parts for position in part.discrete_columns()})
+
+
+class _Combination(Composite):
     """Kernels joined by one operation. Searches reach the parts as `k1`, `k2` and so on."""
 
     operation: np.ufunc
@@ -28,24 +68,20 @@ class _Combination(Kernel):
     def __init__(self, *parts: Kernel) -> None:
         if not parts or not all(isinstance(part, Kernel) for part in parts):
             raise TypeError(f"The parts of a {type(self).__name__} must be kernels, not {parts}.")
-        self.parts: tuple[Kernel, ...] = tuple(
+        self.parts = tuple(
             inner for part in parts for inner in (part.parts if isinstance(part, type(self)) else [part])
         )
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         own = {f"k{at}": part for at, part in enumerate(self.parts, 1)}
-        return own | _nested(own) if deep else own
+        return own | nested_params(own) if deep else own
 
     @classmethod
     def from_params(cls, params: dict[str, Any]) -> Self:
         return cls(*params.values())
 
-    def leaves(self) -> Iterator[Leaf]:
-        for part in self.parts:
-            yield from part.leaves()
-
-    def map_leaves(self, change: Callable[[Leaf], Leaf]) -> Self:
-        return type(self)(*(part.map_leaves(change) for part in self.parts))
+    def with_parts(self, parts: list[Any]) -> Self:
+        return type(self)(*parts)
 
     def embed(self, X: Array) -> tuple[Any, ...]:
         return tuple(part.embed(X) for part in self.parts)
@@ -99,6 +135,9 @@ class Sum(_Combination):
     def input_derivative(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
         each = (self._part_derivative(at, pairs, tangents, left, right) for at in range(len(self.parts)))
         return reduce(np.add, each)
+
+    def mean_variance(self, X: Array) -> float:
+        return sum(part.mean_variance(X) for part in self.parts)
 
     def locate(self, X: Array) -> Array:
         variances = np.array([part.mean_variance(X) for part in self.parts])
@@ -171,7 +210,7 @@ class Product(_Combination):
         return convolved(spectra) if (spectra := self._spectra()) else None
 
 
-class Power(Kernel):
+class Power(Composite):
     """kⁿ, for a positive integer n."""
 
     def __init__(self, base: Kernel, exponent: int) -> None:
@@ -181,19 +220,17 @@ class Power(Kernel):
             )
         self.base: Kernel = base
         self.exponent: int = int(exponent)
+        self.parts = (base,)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         own = {"base": self.base, "exponent": self.exponent}
-        return own | _nested({"base": self.base}) if deep else own
+        return own | nested_params({"base": self.base}) if deep else own
 
     def expression(self, digits: int | None = None) -> str:
         return f"{_operand(self.base, digits, _Combination | Power)} ** {self.exponent}"
 
-    def leaves(self) -> Iterator[Leaf]:
-        return self.base.leaves()
-
-    def map_leaves(self, change: Callable[[Leaf], Leaf]) -> Self:
-        return type(self)(self.base.map_leaves(change), self.exponent)
+    def with_parts(self, parts: list[Any]) -> Self:
+        return type(self)(parts[0], self.exponent)
 
     def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
         base, free = self.base.guess(clues, amplitude and amplitude ** (1 / self.exponent))
@@ -228,12 +265,13 @@ class Power(Kernel):
 
 def _radial_columns(kernel: Kernel) -> list[int]:
     """The columns of a kernel that is radial, up to a scale, and none for any other."""
-    return kernel.used_columns() if all(isinstance(leaf, Radial | Constant) for leaf in kernel.leaves()) else []
+    radial = kernel.stationary and all(isinstance(leaf, Radial | Constant) for leaf in kernel.leaves())
+    return kernel.used_columns() if radial else []
 
 
 def _operand(kernel: Kernel, digits: int | None, looser: Any) -> str:
     return f"({kernel.expression(digits)})" if isinstance(kernel, looser) else kernel.expression(digits)
 
 
-def _nested(kernels: dict[str, Kernel]) -> dict[str, Any]:
+def nested_params(kernels: dict[str, Kernel]) -> dict[str, Any]:
     return {f"{name}__{key}": value for name, part in kernels.items() for key, value in part.get_params().items()}

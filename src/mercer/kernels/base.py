@@ -11,7 +11,8 @@ import numpy as np
 
 from mercer.engine.gram import Gram, Pullback
 from mercer.engine.pairs import Pairs
-from mercer.inputs import Array, Column, Schema, as_points, as_seed, as_targets, one_each
+from mercer.inputs import Array, Column, Schema, as_draw_count, as_points, as_seed, as_targets, one_each
+from mercer.kernels.bochner import fourier_coefficients
 from mercer.kernels.parameters import Clues, Free, Learn, Value, check_positive, show
 from mercer.kernels.spectra import Spectrum
 from mercer.objects import is_table
@@ -57,7 +58,7 @@ class Kernel(ABC):
 
     def spectral_density(self, frequencies: Any) -> Array:
         """The S with k(d) = ∫ cos(ω·d) S(ω) dω, at rows of angular frequencies ω, over the columns that k acts on."""
-        points, schema = as_points(frequencies)
+        points, schema = as_points(np.reshape(frequencies, (-1, 1)) if np.ndim(frequencies) < 2 else frequencies)
         spectrum = self.bind(schema, points[:0]).require_spectrum()
         if not (spectrum.continuous and spectrum.columns):
             raise ValueError(
@@ -66,10 +67,17 @@ class Kernel(ABC):
             )
         return spectrum.density(points)
 
+    def fourier_coefficients(self, interval: Any, n: int = 64) -> Array:
+        """The first n of the aⱼ with k(d) = Σ aⱼ cos(2πj d / L) for |d| ≤ L/2, where L is the interval's length.
+
+        None is negative if and only if that piece of k, repeated with period L, is a kernel.
+        """
+        return fourier_coefficients(self, interval, n)
+
     def sample_frequencies(self, n: int, width: int = 1, *, quasi: bool = True, random_state: Any = 0) -> Array:
         """n angular frequencies ω for `width` columns, such that the mean of cos(ω·d) tends to k(d) / k(0)."""
         bound = self.bind(Schema(None, (False,) * width), np.empty((0, width)))
-        return bound.require_spectrum().draw(n, width, as_seed(random_state), quasi)
+        return bound.require_spectrum().draw(as_draw_count(n), width, as_seed(random_state), quasi)
 
     def _gram(self, X: Any, Y: Any) -> Gram:
         left, schema = read_points(X, self)
@@ -138,11 +146,15 @@ class Kernel(ABC):
 
     def bind(self, schema: Schema, X: Array) -> Self:
         """A copy for points with these columns, which measures from the middle of X so that offsets cost nothing."""
-        origin = np.median(X[:: len(X) // 64 + 1], axis=0) if len(X) else np.zeros(schema.width)
-        bound = self.map_leaves(lambda leaf: leaf.bound(schema, origin))
+        bound = self.bound_to(schema, X)
         if schema.objects:
             bound._require_no_column_lost(schema)
         return bound
+
+    def bound_to(self, schema: Schema, X: Array) -> Self:
+        """`bind`, for a part of a kernel."""
+        origin = np.median(X[:: len(X) // 64 + 1], axis=0) if len(X) else np.zeros(schema.width)
+        return self.map_leaves(lambda leaf: leaf.bound(schema, origin).placed(X))
 
     def _require_no_column_lost(self, schema: Schema) -> None:
         """A leaf without `columns` passes over the kinds that it cannot take, which another must then take."""
@@ -212,6 +224,15 @@ class Kernel(ABC):
         """Whether k depends on the difference of its points alone."""
         return all(leaf.stationary for leaf in self.leaves())
 
+    @property
+    def takes_any_row(self) -> bool:
+        """Whether it may be evaluated at made-up points, as a user's own function may not."""
+        return True
+
+    def doubts(self, X: Array) -> list[str]:
+        """What is absurd about its given parameters for these points."""
+        return [doubt for leaf in self.leaves() if (doubt := leaf.doubt(X))]
+
     def used_columns(self) -> list[int]:
         return sorted({position for leaf in self.leaves() for position in leaf.used_columns()})
 
@@ -275,7 +296,8 @@ class Leaf(Kernel):
             if field.name in self.settings and show(value) == show(field.default):
                 continue
             if value is not None or field.default is not None:
-                shown.append((field.name in self.settings, f"{field.name}={show(value, digits)}"))
+                text = f"{field.name}=" * field.kw_only + show(value, digits)  # type: ignore[operator]
+                shown.append((bool(field.kw_only) + (field.kw_only and field.name in self.settings), text))
         return f"{type(self).__name__}({', '.join(text for _, text in sorted(shown, key=lambda item: item[0]))})"
 
     def leaves(self) -> Iterator["Leaf"]:
@@ -302,6 +324,10 @@ class Leaf(Kernel):
         self.coded = [at for at in positions if at in schema.objects]
         for name, value in numbers.items():
             self.require_one_per_column(name, value)
+        return self
+
+    def placed(self, X: Array) -> Self:
+        """This bound leaf, with whatever else it takes from the points that it is bound to."""
         return self
 
     def require_one_per_column(self, name: str, value: Any) -> None:

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
+from mercer.domains import Box, Circle, Interval, Polygon, Sphere, Torus
 from mercer.kernels.base import Kernel
 from mercer.kernels.brownian import Brownian, BrownianBridge
 from mercer.kernels.categorical import Categorical
@@ -13,24 +14,30 @@ from mercer.kernels.distributions import ChiSquared, MeanEmbedding, Patch
 from mercer.kernels.compact import Spherical, Wendland
 from mercer.kernels.laplacian import Laplacian
 from mercer.kernels.networks import ArcCosine, ArcSine
-from mercer.kernels.fourier import Cosine, FourierSeries
+from mercer.kernels.fourier import Cosine, FourierSeries, SpectralMixture
+from mercer.kernels.features import Feature
+from mercer.kernels.derived import Normalized, Pullback
+from mercer.kernels.precomputed import Precomputed
 from mercer.kernels.dot_product import Constant, Linear, Polynomial
+from mercer.kernels.manifold import Heat, ManifoldMatern, ReducedRank
+from mercer.kernels.spde import SPDE
 from mercer.kernels.matern import Matern
 from mercer.kernels.parameters import Learn
 from mercer.kernels.periodic import Periodic
 from mercer.kernels.radial import RBF, RationalQuadratic
 from mercer.kernels.strings import Subsequence, Substring
 
-BUILT_IN = (Categorical, ChiSquared, MeanEmbedding, Patch, Subsequence, Substring, RBF, Matern, RationalQuadratic, Periodic, Linear, Polynomial, Constant, Brownian, BrownianBridge, Spherical, Wendland, Laplacian, ArcCosine, ArcSine, Cosine, FourierSeries)
+BUILT_IN = (SPDE, ManifoldMatern, Heat, ReducedRank, Categorical, ChiSquared, MeanEmbedding, Patch, Subsequence, Substring, RBF, Matern, RationalQuadratic, Periodic, Linear, Polynomial, Constant, Brownian, BrownianBridge, Spherical, Wendland, Laplacian, ArcCosine, ArcSine, Cosine, FourierSeries, Feature, Normalized, Pullback, Precomputed)
 
+_DOMAINS = (Box, Circle, Interval, Polygon, Sphere, Torus)
 _OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Pow: operator.pow}
 _MOST_CHARACTERS, _MOST_DEPTH = 1_000_000, 100
 
 
-def parse(text: str, kernels: Iterable[type[Kernel]] = ()) -> Kernel:
+def parse(text: str, kernels: Iterable[Any] = ()) -> Kernel:
     """The kernel that `text` describes, such as "Matern(nu=2.5) + Periodic(period=12)".
 
-    `kernels` lists your own classes, if the text names any.
+    `kernels` lists your own classes and functions, if the text names any.
     """
     kernel = parse_value(text, kernels)
     if not isinstance(kernel, Kernel):
@@ -38,7 +45,7 @@ def parse(text: str, kernels: Iterable[type[Kernel]] = ()) -> Kernel:
     return kernel
 
 
-def parse_value(text: str, kernels: Iterable[type[Kernel]] = ()) -> Any:
+def parse_value(text: str, kernels: Iterable[Any] = ()) -> Any:
     """A kernel, a `Learn` or a literal."""
     if len(text) > _MOST_CHARACTERS:
         raise ValueError(f"A kernel's expression may have at most {_MOST_CHARACTERS:,} characters.")
@@ -46,7 +53,7 @@ def parse_value(text: str, kernels: Iterable[type[Kernel]] = ()) -> Any:
         tree = ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, RecursionError, MemoryError) as error:
         raise ValueError(f"The kernel {text[:200]!r} cannot be read: {getattr(error, 'msg', 'too deep')}.") from None
-    return _build(tree, {cls.__name__: cls for cls in (*BUILT_IN, Learn, *kernels)}, 0)
+    return _build(tree, {cls.__name__: cls for cls in (*BUILT_IN, *_DOMAINS, SpectralMixture, Learn, *kernels)}, 0)
 
 
 def _build(node: ast.expr, names: dict[str, Any], depth: int) -> Any:
@@ -65,12 +72,19 @@ def _build(node: ast.expr, names: dict[str, Any], depth: int) -> Any:
             close = difflib.get_close_matches(name.title(), names, n=1)
             hint = f"Did you mean {close[0]}?" if close else f"There are {', '.join(names)}; text goes in quotes."
             raise ValueError(f"There is no kernel named {name}. {hint}")
-        case ast.Call(ast.Name(name), arguments, keywords):
+        case ast.Name(name) if not _makes_kernels(names[name]):
+            return names[name]
+        case ast.Call(ast.Name(name), arguments, keywords) if _makes_kernels(names[name]):
             given = {str(keyword.arg): _build(keyword.value, names, depth + 1) for keyword in keywords}
             return _applied(node, names[name], *(_build(one, names, depth + 1) for one in arguments), **given)
         case ast.Name(name):
             return _applied(node, names[name])
     return _applied(node, ast.literal_eval, node)
+
+
+def _makes_kernels(named: Any) -> bool:
+    """Other functions may be named as arguments, but are never called."""
+    return isinstance(named, type) or named is SpectralMixture
 
 
 def _applied(node: ast.expr, function: Any, /, *arguments: Any, **keywords: Any) -> Any:

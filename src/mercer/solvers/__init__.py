@@ -4,5 +4,6 @@ from mercer.solvers.base import Solver
 from mercer.solvers.dense import Dense
 from mercer.solvers.state_space import StateSpace
 from mercer.solvers.vecchia import LowRank, Vecchia
+from mercer.solvers.weight_space import SparsePrecision, WeightSpace
 
-__all__ = ["Dense", "LowRank", "Solver", "StateSpace", "Vecchia"]
+__all__ = ["SparsePrecision", "WeightSpace", "Dense", "LowRank", "Solver", "StateSpace", "Vecchia"]

@@ -6,6 +6,7 @@ from mercer.engine.simd import padded
 from mercer.engine.tree import Tree
 from mercer.inputs import Array
 from mercer.kernels import Kernel
+from mercer.kernels.weights import weight_priors
 from mercer.solvers.base import Solver
 from mercer.solvers.conditionals import Conditionals, Piece
 from mercer.solvers.dense import Dense
@@ -15,6 +16,7 @@ from mercer.solvers.products import is_near_linear
 from mercer.solvers.sites import Sites
 from mercer.solvers.state_space import StateSpace
 from mercer.solvers.vecchia import MOST_RANK, LowRank, Vecchia, negligible
+from mercer.solvers.weight_space import SparsePrecision, WeightSpace
 
 # The most sites for the dense solver: for many evaluations; for a few; and for one, where products are slow.
 _SMALL, _MEDIUM, _LARGE = 1000, 2500, 6000
@@ -45,6 +47,11 @@ def for_prediction(sites: Sites, kernel: Kernel, noise: float, seed: int) -> Sol
 
 
 def _exact(sites: Sites, kernel: Kernel, most: int) -> Solver | None:
+    priors = weight_priors(kernel, sites.X) or []
+    if any(prior.sparse_basis for prior in priors):
+        return SparsePrecision()
+    if priors and len(sites) > _SMALL and sum(prior.size for prior in priors) < min(len(sites), _LARGE):
+        return WeightSpace()
     if len(sites) > _SMALL and StateSpace.suits(kernel):
         return StateSpace()
     return Dense() if len(sites) <= most else None

@@ -1,0 +1,332 @@
+"""The Whittle–Matérn field on a mesh, as a kernel."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from numbers import Integral
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from scipy import sparse
+
+from mercer.domains import Box, Domain, Mesh, Polygon, Sphere, Torus
+from mercer.domains.base import Rule
+from mercer.domains.extras import meshes_extra
+from mercer.domains.meshing import box_mesh, region_mesh, sphere_mesh
+from mercer.engine.memory import require_memory
+from mercer.engine.pairs import Diagonal, Pairs
+from mercer.inputs import Array, Schema, warn
+from mercer.kernels.base import Leaf
+from mercer.kernels.manifold import bounding_box, require_domain_width
+from mercer.kernels.parameters import Clues, Free, Learn, Value, check_positive, show, whitening
+from mercer.kernels.whittle import Elements, Operator, Whittle
+
+_CELLS_PER_LENGTH, _LENGTHS_OF_BUFFER = 10, 3
+_CELLS_PER_ROW, _FEWEST_CELLS, _MOST_CELLS, _MOST_CELLS_FOR_LENGTH = 2, 3000, 150_000, 250_000
+_WORST_CONDITION = 1e13
+_STEP = 1e-4  # of central differences
+
+
+class SPDE(Leaf):
+    """The covariance of the solution of (κ² − Δ)^(α/2) u = W, by linear finite elements, with α = nu + dimensions/2.
+
+    Away from boundaries it is `Matern` with the same `nu`, `lengthscale` = √(2 nu)/κ and `variance`. Correlation
+    goes round holes and barriers, and the precision matrix is sparse (Lindgren, Rue and Lindström 2011).
+
+    Parameters
+    ----------
+    domain : an `Interval` or `Box`, which gets a buffer; or a `Polygon`, `Sphere` or `Mesh`, whose edges are real
+        and reflect. By default, the box around the points that the kernel first meets.
+    nu : the smoothness, which is not learned. By default α = 2. A whole α costs far less than a fractional one.
+    lengthscale, anisotropy : as in `Radial`, but one number is learned by default, and on a surface always.
+    resolution : the side of the mesh's cells. By default it follows the length scale, if given, and the rows.
+    buffer : how far the mesh reaches beyond a box or a polygon.
+    barriers : polygons that are cut out of the domain and its buffer.
+    stretch, amplitude : functions of an array of points, which multiply the length scale and the sd there.
+    poles : the number of fields, besides one, that add up to a fractional α.
+    """
+
+    poles: int = 2
+    amplitude: Rule | None = None
+    stretch: Rule | None = None
+    barriers: Sequence[Polygon] | None = None
+    buffer: float | None = None
+    resolution: float | None = None
+    domain: Domain | None = None
+    anisotropy: Literal["none", "axes", "full"] = "none"
+    nu: float | None = None
+    lengthscale: Value = None
+
+    settings: ClassVar[tuple[str, ...]] = (
+        *("columns", "nu", "anisotropy", "domain", "resolution", "buffer"),
+        *("barriers", "stretch", "amplitude", "poles"),
+    )
+    dimensions: ClassVar[dict[str, int]] = {"lengthscale": 2}
+
+    @classmethod
+    def from_range(cls, range: float, sd: float | None = None, **settings: Any) -> Self:
+        """From INLA's range √(8 nu)/κ, at which the correlation is about 0.13, and the standard deviation."""
+        check_positive(range, "The range of SPDE")
+        check_positive(1 if sd is None else sd, "The sd of SPDE")
+        return cls(lengthscale=range / 2, variance=sd and sd**2, **settings)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("nu", "resolution", "buffer"):
+            if (value := getattr(self, name)) is not None and (name, value) != ("buffer", 0):
+                check_positive(value, f"The {name} of SPDE")
+        if self.anisotropy not in ("none", "axes", "full"):
+            raise ValueError(f'anisotropy must be "none", "axes" or "full", not {self.anisotropy!r}.')
+        if not isinstance(self.poles, Integral) or not 1 <= self.poles <= 6:
+            raise ValueError(f"The poles of SPDE must be a whole number from 1 to 6, not {self.poles!r}.")
+        if not isinstance(self.domain, Box | Polygon | Sphere | Mesh | None) or isinstance(self.domain, Torus):
+            raise TypeError(
+                f"The domain of SPDE must be an Interval, Box, Polygon, Sphere or Mesh, not {self.domain!r}. "
+                "On a circle or a torus, use ManifoldMatern."
+            )
+        barriers = self.barriers or []
+        if not isinstance(barriers, Sequence) or not all(isinstance(one, Polygon) for one in barriers):
+            raise TypeError(f"The barriers of SPDE must be a list of Polygons, not {self.barriers!r}.")
+        if isinstance(self.domain, Sphere | Mesh) and (barriers or self.buffer):
+            raise ValueError("A Sphere or a Mesh takes no buffer and no barriers. Make them part of a Mesh.")
+        if not all(callable(rule) for rule in (self.stretch, self.amplitude) if rule is not None):
+            raise TypeError("The stretch and the amplitude of SPDE must be functions of an array of points.")
+
+    def having(self, **attributes: Any) -> Self:
+        changed = super().having(**attributes)
+        vars(changed).pop("_field", None)
+        return changed
+
+    def placed(self, X: Array) -> Self:
+        """With the mesh settled for good, so that a fitted kernel is the same wherever it is used."""
+        points = self.select(X)
+        domain = self.domain or bounding_box(self, points)
+        require_domain_width(self, domain, points)
+        if (dimension := _dimension(domain)) > 2 or (self.barriers and dimension != 2):
+            raise ValueError(
+                f"SPDE acts on one or two columns (two with barriers) or on a surface, not on {dimension} columns. "
+                "Choose them with columns=, give a Sphere or a Mesh as its domain, or use Matern."
+            )
+        if _is_curved(domain) and (np.ndim(self.lengthscale) or self.anisotropy != "none"):
+            raise ValueError("On a surface, SPDE has one length scale for all directions. To vary it, use stretch.")
+        self = self.having(domain=domain, nu=self.nu or 2 - dimension / 2)
+        if isinstance(domain, Mesh):
+            return self
+        given = None if isinstance(self.asked["lengthscale"], Learn | None) else _lengths(self.lengthscale)
+        if self.buffer is None and isinstance(domain, Box):
+            self.buffer = float(max(domain.sides.max(), 0 if given is None else _LENGTHS_OF_BUFFER * given.max()))
+        self.resolution = self.resolution or self._usual_resolution(domain, len(X), given)
+        return self
+
+    def _usual_resolution(self, domain: Domain, rows: int, lengths: Array | None) -> float:
+        def side(cells: float) -> float:
+            widest = domain.sides.max() if isinstance(domain, Box) else 0.0
+            return max((domain.measure / cells) ** (1 / _dimension(domain)), widest / cells)
+
+        resolution = side(np.clip(_CELLS_PER_ROW * rows, _FEWEST_CELLS, _MOST_CELLS))
+        if lengths is None:
+            return float(max(resolution, _extent(domain) / self._most_cells_per_length))
+        wanted = lengths.min() / _CELLS_PER_LENGTH / max(1 / self._nu, 1) ** 2
+        resolution = max(min(resolution, wanted), side(_MOST_CELLS_FOR_LENGTH))
+        return float(max(resolution, lengths.max() / self._most_cells_per_length))
+
+    @property
+    def _nu(self) -> float:
+        assert self.nu is not None
+        return self.nu
+
+    @property
+    def _alpha(self) -> float:
+        return self._nu + _dimension(self.domain) / 2
+
+    @property
+    def _most_cells_per_length(self) -> float:
+        """Beyond this, the precision matrix is too ill-conditioned to factorise."""
+        return _WORST_CONDITION ** (0.5 / np.ceil(self._alpha)) * np.sqrt(self._nu / (2 * _dimension(self.domain)))
+
+    @property
+    def mesh(self) -> Mesh:
+        """The one in use, with its buffer."""
+        return self._settled._elements.mesh
+
+    def precision(self) -> sparse.csr_array:
+        """Of the values at the mesh's vertices. For a fractional α it has a block for each field in their sum."""
+        return self._settled._field.precision
+
+    @property
+    def _settled(self) -> Self:
+        if hasattr(self, "asked"):
+            return self
+        if self.domain is None:
+            raise ValueError("This SPDE has no mesh until it meets points. Give a domain, or use a fitted kernel_.")
+        schema = Schema(None, (False,) * self.domain.schema.width)
+        return replace(self, columns=None).bind(schema, np.empty((0, schema.width)))
+
+    @property
+    def _elements(self) -> Elements:
+        return _elements(self.domain, self.resolution, self.buffer, tuple(self.barriers or ()), self.stretch)
+
+    @cached_property
+    def _field(self) -> Whittle:
+        return self.weight_prior([])
+
+    def weight_prior(self, coordinates: list[tuple[str, str]]) -> Whittle:
+        """`coordinates` names what is learned, each with its form."""
+        root = self._root
+        moves = [move for name, form in coordinates for move in ([None] if name == "variance" else _moves(root, form))]
+        operator = Operator(self._elements, root @ root.T)
+        return Whittle(operator, self._alpha, self.poles, self.variance, self._hats_at, moves)
+
+    @property
+    def _root(self) -> Array:
+        """The upper triangular B with H = BBᵀ = L² / (2 nu)."""
+        if np.ndim(self.lengthscale) == 2:
+            return np.linalg.inv(whitening(self.lengthscale)) / np.sqrt(2 * self._nu)
+        return np.eye(_dimension(self.domain)) * self.lengthscale / np.sqrt(2 * self._nu)
+
+    def first_guess(self, name: str, clues: Clues) -> Free:
+        """A start of some cells, so that the terms of a sum start at the scales that their meshes suit."""
+        spacing, extent = self.resolution or self.mesh.spacing, _extent(self.domain)
+        upper = min(spacing * self._most_cells_per_length, 100 * extent)
+        start = min(_CELLS_PER_LENGTH * spacing, extent / 4, upper / 2)
+        asked = np.ndim(getattr(self.asked[name], "start", None))
+        dimensions = max(("none", "axes", "full").index(self.anisotropy), asked)
+        starts = np.full(_dimension(self.domain), start) if dimensions else start
+        form: Any = ("common", "each", "matrix")[dimensions]
+        trials = (-np.log(3), np.log(3)) if 3 * start < upper else (-np.log(3),)
+        return Free(np.diag(starts) if dimensions == 2 else starts, min(spacing, start) / 4, upper, form, trials)
+
+    def typical_value(self, selected: Array) -> float:
+        return self.variance * float(np.mean(_factors(self.amplitude, selected[:: len(selected) // 256 + 1]) ** 2))
+
+    def mean_variance(self, X: Array) -> float:
+        """The nominal one, which needs no factorisation."""
+        return self.typical_value(self.select(X))
+
+    def doubt(self, X: Array) -> str | None:
+        spacing = self.resolution or self.mesh.spacing
+        if "lengthscale" not in self.learned and _lengths(self.lengthscale).min() < 2 * spacing:
+            warn(
+                f"The cells of the SPDE's mesh, {spacing:.3g} wide, are too coarse for lengthscale="
+                f"{show(self.lengthscale, 4)}, so the kernel is far from Matérn's. Give a smaller resolution or domain."
+            )
+        return None
+
+    def locate(self, X: Array) -> Array:
+        points = self._on_mesh(self.select(X))
+        centred = points - self.mesh.vertices[0]
+        return centred / self.lengthscale if np.ndim(self.lengthscale) < 2 else centred @ whitening(self.lengthscale).T
+
+    def _on_mesh(self, selected: Array) -> Array:
+        return self.domain.coordinates(selected) if isinstance(self.domain, Sphere) else selected
+
+    def embed(self, X: Array) -> Array:
+        """The vertices of each point's face, and then their weights."""
+        selected = self.select(X)
+        remedy = f"Leave it out, or give SPDE a domain that holds it: this one has {self.domain!r}."
+        corners, shares = self.mesh.locate(self._on_mesh(selected), remedy)
+        return np.hstack([corners, shares * _factors(self.amplitude, selected)[:, None]])
+
+    def _hats(self, embedded: Array) -> sparse.csr_array:
+        corners, shares = np.hsplit(embedded, 2)
+        return self.mesh.hat_functions(corners.astype(np.int64), shares.astype(float))
+
+    def _hats_at(self, X: Array) -> sparse.csr_array:
+        return self._hats(self.embed(X))
+
+    def values(self, pairs: Pairs) -> Array:
+        return self._values(self._field, pairs)
+
+    def _values(self, field: Whittle, pairs: Pairs) -> Array:
+        if isinstance(pairs, Diagonal):
+            return field.variances(self._hats(pairs.points))[None]
+        sides = [np.stack(side, axis=-1) for side in zip(*map(pairs.sides, range(pairs.width)), strict=True)]
+        distinct = [np.unique(side.reshape(-1, pairs.width), axis=0, return_inverse=True) for side in sides]
+        left, right = (places.reshape(side.shape[:-1]) for (_, places), side in zip(distinct, sides, strict=True))
+        return field.covariances(*(self._hats(points) for points, _ in distinct))[left, right]
+
+    def derivatives(self, pairs: Pairs) -> tuple[Array, Callable[[str, Array], Array]]:
+        def derivative(name: str, weights: Array) -> Array:
+            def change(step: Array) -> Array:
+                return self._values(self._field.moved(step), pairs) - self._values(self._field.moved(-step), pairs)
+
+            moves = _moves(self._root, self.learned[name])
+            return np.vstack([pairs.total(weights, change(_STEP * move) / (2 * _STEP)) for move in moves])
+
+        return self.values(pairs), derivative
+
+    def draw(self, count: int, rng: np.random.Generator) -> Rule:
+        """Exact draws from the prior, as a function that gives a column for each."""
+        require_memory(32 * count * len(self.mesh.vertices), f"Making {count:,} draws on {self.mesh!r}", "Ask for fewer.")
+        values = self._field.draw(count, rng)
+        return lambda X: self._hats_at(X) @ values
+
+    def eigenpairs(self, domain: Domain, count: int) -> tuple[Array, Rule] | None:
+        """Of the covariance operator, on a mesh where they are the Laplacian's."""
+        plain = self.stretch is None and self.amplitude is None and not np.ndim(self.lengthscale)
+        if domain is not self.mesh or not plain:
+            return None
+        values, functions = self.mesh.eigenpairs(count)
+        return self._field.gain(1 + self._root[0, 0] ** 2 * values), lambda X: functions(self.select(X))
+
+
+@lru_cache(maxsize=4)
+def _elements(
+    domain: Any, resolution: float, buffer: float | None, barriers: tuple[Polygon, ...], stretch: Rule | None
+) -> Elements:
+    """Learning makes many copies of a kernel, which share these."""
+    if isinstance(domain, Mesh):
+        mesh = domain
+    elif isinstance(domain, Sphere):
+        mesh = sphere_mesh(domain.radius, resolution)
+    elif isinstance(domain, Box) and not barriers:
+        mesh = box_mesh(domain.lower, domain.upper, resolution, buffer or 0.0)
+    else:
+        shapely = meshes_extra("shapely")
+        core = domain.shape if isinstance(domain, Polygon) else shapely.box(*domain.lower, *domain.upper)
+        region = core.buffer(buffer or 0.0, join_style="mitre").difference(
+            shapely.union_all([one.shape for one in barriers] or [shapely.Polygon()])
+        )
+        if not region.intersection(core).area:
+            raise ValueError("The barriers of SPDE cover its whole domain.")
+        mesh = region_mesh(region, resolution, core)
+    centres = domain.points_at(mesh.centres) if isinstance(domain, Sphere) else mesh.centres
+    return Elements(mesh, _factors(stretch, centres))
+
+
+def _factors(rule: Rule | None, points: Array) -> Array:
+    if rule is None:
+        return np.ones(len(points))
+    factors, name = np.asarray(rule(points), float), getattr(rule, "__name__", "function")
+    if factors.shape != (len(points),):
+        raise ValueError(f"In SPDE, {name} must give one number for each of {len(points)} points, not {factors.shape}.")
+    if (wrong := ~((factors > 0) & (factors < np.inf))).any():
+        raise ValueError(
+            f"In SPDE, {name} must be positive, in any buffer too, but it is {factors[wrong][0]:g} at "
+            f"{points[wrong][0].tolist()}."
+        )
+    return factors
+
+
+def _moves(root: Array, form: str) -> list[Array]:
+    """The derivatives of H in the coordinates of `Free`."""
+    if form == "common":
+        return [2 * root @ root.T]
+    entries = zip(*(np.triu_indices if form == "matrix" else np.diag_indices)(len(root)), strict=True)
+    return [np.outer(root[:, a], root[:, b]) + np.outer(root[:, b], root[:, a]) for a, b in entries]
+
+
+def _lengths(lengthscale: Any) -> Array:
+    return np.linalg.eigvalsh(lengthscale) if np.ndim(lengthscale) == 2 else np.atleast_1d(lengthscale)
+
+
+def _dimension(domain: Any) -> int:
+    return getattr(domain, "dimension", domain.schema.width)
+
+
+def _extent(domain: Any) -> float:
+    return float(domain.sides.max() if isinstance(domain, Box) else domain.measure ** (1 / _dimension(domain)))
+
+
+def _is_curved(domain: Domain) -> bool:
+    return isinstance(domain, Sphere) or (isinstance(domain, Mesh) and not domain.flat)
