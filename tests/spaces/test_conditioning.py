@@ -72,6 +72,7 @@ def test_large_solvers_agree_with_the_dense_one(solver):
     after, exact_after = (one.condition([block, Gradient(new)], [0.9, slopes(new)], 1e-4) for one in (gp, exact))
     np.testing.assert_allclose(after.predict(new), exact_after.predict(new), atol=2e-3)
     np.testing.assert_allclose(after.predict(new, True)[1], exact_after.predict(new, True)[1], rtol=0.15)
+    assert gp.condition(Evaluation(new), surface(new)).predict(new, return_std=True)[1].max() < 1e-4
 
 
 def test_a_series_has_exact_slopes():
@@ -173,6 +174,10 @@ def test_bad_readings_are_named():
         GPRegressor(Matern(nu=0.5)).fit(*data(20)).predict(Gradient(X))
     with pytest.raises(ValueError, match=r"\(3, 2\).*\(3,\)"):
         gp.condition(Gradient(X), np.zeros(3))
+    with pytest.raises(ValueError, match="not with a functional"):
+        gp.predict(Gradient(X), noise=1.0)
+    with pytest.raises(MemoryError, match="ask for sds"):
+        gp.predict(Gradient(data(500_000)[0]), return_cov=True)
     with pytest.raises(ValueError, match="NaN"):
         gp.condition(Evaluation(X), [0, np.nan, 1])
     with pytest.raises(ValueError, match="does not vary"):
@@ -181,3 +186,11 @@ def test_bad_readings_are_named():
         FunctionalGP().fit(X, np.zeros(3))
     with pytest.warns(MercerWarning, match="contradict"):
         gp.condition([Evaluation(X), Evaluation(X)], [np.zeros(3), np.ones(3)])
+
+
+def test_an_update_reaches_functionals_but_not_models_conditioned_earlier():
+    gp, block, (X, y) = fixed(rows=20), Average(Box((0, 1), (0, 1)), nodes=36), data(30, 1)
+    known = gp.condition(Derivative(X[:1], 0), [1.0])
+    before, earlier = gp.predict(block, return_std=True), known.predict(block, return_std=True)
+    assert gp.update(X, y).predict(block, return_std=True)[1] < 0.8 * before[1]
+    assert known.predict(block, return_std=True) == earlier

@@ -72,3 +72,7 @@ def test_a_grid_lists_its_points_row_by_row():
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_dates_may_be_written_as_text():
+    assert Interval("2020-01-01", "2020-02-01T12").measure == 31.5

@@ -87,7 +87,7 @@ def named_axes(kind: str, axes: tuple[Any, ...], named: dict[str, Any]) -> tuple
             raise ValueError(f"Each axis of {kind} must be a flat sequence, not {axis!r}.")
         if np.asarray(axis).dtype.kind == "f" and not np.isfinite(axis).all():
             raise ValueError(f"The axes of {kind} must be finite. For an unbounded domain, use a Distribution.")
-        read.append(as_columns(axis))
+        read.append(as_columns(np.array(axis, "datetime64") if np.asarray(axis).dtype.kind == "U" else axis))
     return [points[:, 0] for points, _ in read], Schema(tuple(named) or None, tuple(one.dates[0] for _, one in read))
 
 

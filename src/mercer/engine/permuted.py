@@ -11,28 +11,26 @@ def permuted_sums(fixed: Array, moved: Array, orders: Array, small: bool) -> Arr
     if small:
         return np.array([np.vdot(fixed, moved.take(order, axis=0).take(order, axis=1)) for order in orders])
     out = np.zeros(len(orders))
-    _below_diagonal(fixed, moved, orders.astype(np.uint32), out)
+    # Short indices leave more of the cache for the rows, and stored matrices never have 65,536 of those.
+    _below_diagonal(fixed, moved, orders.astype(np.uint16), np.empty_like(orders), out)
     return 2 * out + moved.diagonal()[orders] @ fixed.diagonal()
 
 
 @compiled
-def _below_diagonal(fixed: Array, moved: Array, orders: Array, out: Array) -> None:
-    size = len(fixed)
-    # Four rows at a time share each index, and stay in the cache for every permutation.
-    for start in range(0, size, 4):
+def _below_diagonal(fixed: Array, moved: Array, orders: Array, places: Array, out: Array) -> None:
+    for at in range(len(orders)):
+        for i in range(len(fixed)):
+            places[at, orders[at, i]] = i
+    # The row that is read at random stays in the cache for every permutation, while the others stream past it.
+    for row in range(len(moved)):
+        b = moved[row]
         for at in range(len(orders)):
-            order, total, done = orders[at], 0.0, 0
-            if start + 4 <= size:
-                a0, a1, a2, a3 = fixed[start], fixed[start + 1], fixed[start + 2], fixed[start + 3]
-                b0, b1 = moved[order[start]], moved[order[start + 1]]
-                b2, b3 = moved[order[start + 2]], moved[order[start + 3]]
-                s0 = s1 = s2 = s3 = 0.0
-                for j in range(start):
-                    there = order[j]
-                    s0, s1 = s0 + a0[j] * b0[there], s1 + a1[j] * b1[there]
-                    s2, s3 = s2 + a2[j] * b2[there], s3 + a3[j] * b3[there]
-                total, done = s0 + s1 + s2 + s3, start
-            for i in range(start, min(start + 4, size)):
-                for j in range(done, i):
-                    total += fixed[i, j] * moved[order[i], order[j]]
-            out[at] += total
+            order, i = orders[at], places[at, row]
+            a, s0, s1, s2, s3 = fixed[i], 0.0, 0.0, 0.0, 0.0
+            for four in range(i // 4):
+                j = 4 * four
+                s0, s1 = s0 + a[j] * b[order[j]], s1 + a[j + 1] * b[order[j + 1]]
+                s2, s3 = s2 + a[j + 2] * b[order[j + 2]], s3 + a[j + 3] * b[order[j + 3]]
+            for j in range(i - i % 4, i):
+                s0 += a[j] * b[order[j]]
+            out[at] += s0 + s1 + s2 + s3

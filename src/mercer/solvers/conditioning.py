@@ -57,11 +57,14 @@ class Conditioned:
 
     def variances(self, atoms: Atoms, trend: Array) -> Array:
         """Infinite for a functional that depends on a part of the trend that no reading does."""
-        out = self._earlier.variances(atoms, trend)
+        before, fall = self._earlier.variances(atoms, trend), np.empty(len(atoms))
         for rows in spans(len(atoms), max(2**22 // len(self._atoms), 1)):
             explained, loadings = self._relate(atoms.subset(rows), trend[rows])
-            out[rows] += np.sum(loadings**2, axis=1) - np.sum(explained**2, axis=1)
-        return np.where(self._undetermined(atoms, trend), np.inf, np.maximum(out, 0.0))
+            fall[rows] = np.sum(explained**2, axis=1) - np.sum(loadings**2, axis=1)
+        # Where the readings take most of the variance away, the error of an estimate would be much of what is left.
+        if self._earlier.estimates(atoms) and len(close := np.flatnonzero(fall > before / 2)):
+            before[close] = self._earlier.exact_variances(atoms.subset(close), trend[close])
+        return np.where(self._undetermined(atoms, trend), np.inf, np.maximum(before - fall, 0.0))
 
     def covariance(self, atoms: Atoms, trend: Array) -> Array:
         out = self._earlier.influence(atoms, trend)[0]

@@ -38,6 +38,12 @@ class Prior:
     def variances(self, atoms: Atoms, trend: Array) -> Array:
         return atoms.variances(self.kernel)
 
+    def estimates(self, atoms: Atoms) -> bool:
+        """Whether `variances` only approximates `exact_variances` for these."""
+        return False
+
+    exact_variances = variances
+
     def with_sites(self, atoms: Atoms, weights: Array) -> Array:
         """The functionals of k(·, sites) @ weights."""
         return np.zeros((len(atoms), weights.shape[1]))
@@ -65,6 +71,12 @@ class Kriging(Prior):
         if atoms.pointwise and posterior.solver.refines:
             local = self._differentiated
             return local.moments(directed(atoms.points, atoms.directions), local.kernel, trend)[1]
+        return self.exact_variances(atoms, trend)
+
+    def estimates(self, atoms: Atoms) -> bool:
+        return atoms.pointwise and not self._posterior.solver.exact
+
+    def exact_variances(self, atoms: Atoms, trend: Array) -> Array:
         out = atoms.variances(self.kernel)
         for rows in spans(len(atoms), int(np.clip(2**22 // len(self._sites), 1, 4096))):
             cross, weights, residuals, loadings = self._solved(atoms.subset(rows), trend[rows])

@@ -161,6 +161,7 @@ class FunctionalGP(Estimator):
     @cached_property
     def function_(self) -> Expansion:
         """The posterior mean, as a function."""
+        check_is_fitted(self)
         if not (found := self._conditioned):
             return self._earlier_mean
         atoms, trend = self._atoms, self._trend

@@ -19,6 +19,7 @@ from mercer.kernels.base import read_points
 from mercer.kernels.defaults import mixed_kernel
 from mercer.models.base import Estimator, as_kernel, as_solver, forget_fit, remember_columns
 from mercer.models.gp import input_noise
+from mercer.models.gp.draws import sample_functions
 from mercer.models.gp.fitting import Fitting, Parameters, Problem, conditioned
 from mercer.models.gp.summary import fixed_values, summarize
 from mercer.models.observations import Merged, Observations
@@ -27,7 +28,7 @@ from mercer.solvers import Dense, Solver
 from mercer.solvers.kriging import Kriging
 from mercer.solvers.posterior import Posterior, with_variances
 from mercer.spaces.functionals import Functional
-from mercer.spaces.functions import Expansion
+from mercer.spaces.functions import Expansion, Function
 
 if TYPE_CHECKING:
     from mercer.models.gp.functional import FunctionalGP
@@ -269,15 +270,25 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
     ) -> Array:
         """Joint draws of the function at X, one in each of `n` rows. With `latent=False`, of new observations."""
         points, rng = self._points(X), np.random.default_rng(as_seed(random_state))
-        if n is not None and (not isinstance(n, int | np.integer) or n < 1):
-            raise ValueError(f"n must be a whole number of draws, at least 1, not {n!r}.")
+        count = as_draw_count(n)
         with progress("Sampling"), own_threads():
-            mean, variance, added = self._moments(points, part, latent, None)
-            process = self._process(self._posterior, points, part)
-            draws = mean + self._posterior.deviations(points, *process, variance, n or 1, rng)
+            posterior, count, scales = self._posterior, n or 1, self.target_scale_
+            # Only doubt about the parameters calls for other variances than the posterior's own.
+            _, variance, added = self._moments(points if self._parameters.draws else points[:1], part, latent, None)
+            wanted = np.tile(variance / np.where(scales > 0, scales**2, 1.0), count) if self._parameters.draws else None
+            process = self._process(posterior, points, part)
+            draws = posterior.deviations(points, *process, count * len(scales), rng, wanted)
+            draws = draws.reshape(len(points), count, len(scales)).transpose(1, 0, 2)
+            draws *= scales
+            draws += self._mean_at(points, part)
         if added.any():
             draws += np.sqrt(added) * rng.standard_normal(draws.shape)
         return self._shaped(draws[0] if n is None else draws)
+
+    def sample_functions(self, n: int | None = None, random_state: Any = None) -> Function:
+        """A posterior draw, as a function that can be called anywhere. With `n`, it has a column for each draw."""
+        check_is_fitted(self)
+        return sample_functions(self, n, random_state)
 
     def leave_one_out(self, latent: bool = False) -> tuple[Array, Array]:
         """The mean and sd of each training row given all other sites, at the fitted parameters, in closed form."""
@@ -346,11 +357,12 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
             if not (return_std or return_cov):
                 return atoms.arranged(atoms.apply(self.function_))
             design = atoms.apply_to_trend(self._trend.basis, self.X_train_)
+            covariance = self._kriging.influence(atoms, design)[0] if return_cov else None
             mean, variance, _ = self._with_doubt(moments)
-            mean = atoms.arranged(self._shaped(mean))
-            if return_std:
-                return mean, atoms.arranged(self._shaped(np.sqrt(variance)))
-            return mean, self._shaped(with_variances(self._kriging.influence(atoms, design)[0], variance))
+        mean = atoms.arranged(self._shaped(mean))
+        if covariance is None:
+            return mean, atoms.arranged(self._shaped(np.sqrt(variance)))
+        return mean, self._shaped(with_variances(covariance, variance))
 
     def _with_doubt(self, moments: Callable[[Posterior], tuple[Array, Array]]) -> tuple[Array, Array, float]:
         """A mean and variance by target, and the noise. With few rows, they allow for doubt about the parameters."""

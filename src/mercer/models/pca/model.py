@@ -95,10 +95,12 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     @property
     def function_(self) -> Expansion:
+        check_is_fitted(self)
         return self._expansion(self.solution_.weights, lambda X, means=self.mean_scores_: np.tile(-means, (len(X), 1)))
 
     @property
     def components_(self) -> list[Expansion]:
+        check_is_fitted(self)
         together = self._expansion(self.solution_.weights)
         return [together[at] for at in range(self._n_features_out)]
 
