@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from mercer import domains as domains
+    from mercer import fields as fields
     from mercer import kernels as kernels
     from mercer import likelihoods as likelihoods
     from mercer import solvers as solvers
@@ -17,10 +18,17 @@ if TYPE_CHECKING:
     from mercer.domains import Polygon as Polygon
     from mercer.domains import Sphere as Sphere
     from mercer.domains import Torus as Torus
+    from mercer.fields import GaussianField as GaussianField
+    from mercer.fields import WhiteNoise as WhiteNoise
+    from mercer.fields import functional_pca as functional_pca
     from mercer.inputs import MercerWarning as MercerWarning
     from mercer.io.model_file import load as load
     from mercer.io.model_file import save as save
     from mercer.kernels import Learn as Learn
+    from mercer.kernels import check_kernel as check_kernel
+    from mercer.models.features import NystroemFeatures as NystroemFeatures
+    from mercer.models.features import RandomFourierFeatures as RandomFourierFeatures
+    from mercer.models.weight_space import BayesianLinearModel as BayesianLinearModel
     from mercer.models.gp import GPRegressor as GPRegressor
     from mercer.models.gp.functional import FunctionalGP as FunctionalGP
     from mercer.models.linear.measurement_error import MeasurementErrorModel as MeasurementErrorModel
@@ -40,8 +48,15 @@ _HOMES = {
     "SVC": "models.svm",
     "SVR": "models.svm",
     "OneClassSVM": "models.svm",
+    "GaussianField": "fields",
+    "WhiteNoise": "fields",
+    "functional_pca": "fields",
     "FunctionalGP": "models.gp.functional",
     "GPRegressor": "models.gp",
+    "BayesianLinearModel": "models.weight_space",
+    "NystroemFeatures": "models.features",
+    "RandomFourierFeatures": "models.features",
+    "check_kernel": "kernels",
     "KernelRidge": "models.ridge",
     "Box": "domains",
     "Grid": "domains",
@@ -63,7 +78,7 @@ _HOMES = {
     "load": "io.model_file",
     "save": "io.model_file",
 }
-_PACKAGES = ("domains", "kernels", "likelihoods", "solvers", "spaces")
+_PACKAGES = ("domains", "fields", "kernels", "likelihoods", "solvers", "spaces")
 
 __all__ = [*_HOMES, *_PACKAGES]
 

@@ -199,6 +199,13 @@ def as_seed(random_state: Any) -> int:
     raise ValueError(f"random_state must be a non-negative integer, a NumPy generator or None, not {random_state!r}.")
 
 
+def as_draw_count(n: Any) -> int:
+    """How many draws `n` asks for, where `None` means a single one."""
+    if n is not None and (not isinstance(n, int | np.integer) or n < 1):
+        raise ValueError(f"n must be a whole number of draws, at least 1, not {n!r}.")
+    return int(n or 1)
+
+
 def require_finite(array: Array, name: str, schema: Schema | None = None) -> None:
     """Refuse NaN and infinity, naming the first cell that holds one."""
     finite = np.isfinite(array)

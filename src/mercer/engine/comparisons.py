@@ -19,6 +19,10 @@ def unequal(a: Any, b: Any) -> Any:
     return a != b
 
 
+def absolute(a: Any, b: Any) -> Any:
+    return abs(a - b)
+
+
 def chi_squared(a: Any, b: Any) -> Any:
     return (a - b) * (a - b) / (a + b + 1e-30)
 

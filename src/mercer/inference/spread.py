@@ -21,11 +21,10 @@ def from_spread(kernel: Kernel | None, schema: Schema, X: Array, y: Array | None
     kernel = kernel or mixed_kernel(schema, RBF()) or RBF()
     bound = kernel.bind(schema, X).guess(Clues(X, np.zeros(len(X)) if y is None else y), None)[0]
     doubt_kernel(bound, X)
-    return bound
+    return bound.map_leaves(lambda leaf: leaf.having(learned={}))
 
 
 def doubt_kernel(kernel: Kernel, X: Array) -> None:
     """Warn of given values that are absurd for these points."""
-    for leaf in kernel.leaves():
-        if doubt := leaf.doubt(X):
-            warn(f"{doubt}. {KEPT}")
+    for doubt in kernel.doubts(X):
+        warn(f"{doubt}. {KEPT}")

@@ -4,7 +4,9 @@ A radial kernel is g(r²). Its *slope* is g′, and its *bend* is g″.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,35 @@ from mercer.inputs import Array
 _LOG_STEP, _STEP, _NODES = 1e-3, 4e-3, np.arange(7)
 # The first and second derivatives at 0 of the polynomial through values at the nodes.
 _FORWARD = np.linalg.inv(np.vander(_NODES, increasing=True))[1:3] * [[1 / _STEP], [2 / _STEP**2]]
+
+
+@dataclass(frozen=True)
+class Jet:
+    """A function of a pair, and its derivatives along the tangents of the left point, the right one, and both."""
+
+    value: Any
+    left: Any = 0.0
+    right: Any = 0.0
+    both: Any = 0.0
+
+    @staticmethod
+    def of(entry: Callable[[bool, bool], Array]) -> "Jet":
+        return Jet(entry(False, False), entry(True, False), entry(False, True), entry(True, True))
+
+    def entry(self, left: bool, right: bool) -> Array:
+        return (self.value, self.left, self.right, self.both)[left + 2 * right]
+
+    def __mul__(self, other: "Jet") -> "Jet":
+        return Jet(
+            self.value * other.value,
+            self.left * other.value + self.value * other.left,
+            self.right * other.value + self.value * other.right,
+            self.both * other.value + self.left * other.right + self.right * other.left + self.value * other.both,
+        )
+
+    def through(self, value: Array, slope: Array, bend: Array) -> "Jet":
+        """The chain rule, given an outer function and its two derivatives at this value."""
+        return Jet(value, slope * self.left, slope * self.right, slope * self.both + bend * self.left * self.right)
 
 
 def power_rule(base: Callable[[bool, bool], Array], exponent: int, left: bool, right: bool) -> Array:

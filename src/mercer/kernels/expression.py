@@ -10,24 +10,55 @@ from mercer.domains import Box, Circle, Interval, Polygon, Sphere, Torus
 from mercer.kernels.base import Kernel
 from mercer.kernels.brownian import Brownian, BrownianBridge
 from mercer.kernels.categorical import Categorical
-from mercer.kernels.distributions import ChiSquared, MeanEmbedding, Patch
 from mercer.kernels.compact import Spherical, Wendland
-from mercer.kernels.laplacian import Laplacian
-from mercer.kernels.networks import ArcCosine, ArcSine
-from mercer.kernels.fourier import Cosine, FourierSeries, SpectralMixture
-from mercer.kernels.features import Feature
 from mercer.kernels.derived import Normalized, Pullback
-from mercer.kernels.precomputed import Precomputed
+from mercer.kernels.distributions import ChiSquared, MeanEmbedding, Patch
 from mercer.kernels.dot_product import Constant, Linear, Polynomial
+from mercer.kernels.features import Feature
+from mercer.kernels.fourier import Cosine, FourierSeries, SpectralMixture
+from mercer.kernels.laplacian import Laplacian
 from mercer.kernels.manifold import Heat, ManifoldMatern, ReducedRank
-from mercer.kernels.spde import SPDE
 from mercer.kernels.matern import Matern
+from mercer.kernels.networks import ArcCosine, ArcSine
 from mercer.kernels.parameters import Learn
 from mercer.kernels.periodic import Periodic
+from mercer.kernels.precomputed import Precomputed
 from mercer.kernels.radial import RBF, RationalQuadratic
+from mercer.kernels.spde import SPDE
 from mercer.kernels.strings import Subsequence, Substring
 
-BUILT_IN = (SPDE, ManifoldMatern, Heat, ReducedRank, Categorical, ChiSquared, MeanEmbedding, Patch, Subsequence, Substring, RBF, Matern, RationalQuadratic, Periodic, Linear, Polynomial, Constant, Brownian, BrownianBridge, Spherical, Wendland, Laplacian, ArcCosine, ArcSine, Cosine, FourierSeries, Feature, Normalized, Pullback, Precomputed)
+BUILT_IN = (
+    SPDE,
+    ManifoldMatern,
+    Heat,
+    ReducedRank,
+    Categorical,
+    ChiSquared,
+    MeanEmbedding,
+    Patch,
+    Subsequence,
+    Substring,
+    RBF,
+    Matern,
+    RationalQuadratic,
+    Periodic,
+    Linear,
+    Polynomial,
+    Constant,
+    Brownian,
+    BrownianBridge,
+    Spherical,
+    Wendland,
+    Laplacian,
+    ArcCosine,
+    ArcSine,
+    Cosine,
+    FourierSeries,
+    Feature,
+    Normalized,
+    Pullback,
+    Precomputed,
+)
 
 _DOMAINS = (Box, Circle, Interval, Polygon, Sphere, Torus)
 _OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Pow: operator.pow}

@@ -1,5 +1,6 @@
 """Parameters: what a user says about one (`Learn`), and how it moves while it is learned (`Free`)."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
@@ -75,7 +76,13 @@ def check_positive(value: Any, name: str, most_dimensions: int = 0) -> None:
 
 
 def show(value: Any, digits: int | None = None) -> str:
-    """Python text for a value, exact unless `digits` is given."""
+    """Python text for a value, exact unless `digits` is given. A large array shows only a fingerprint."""
+    if isinstance(value, np.ndarray) and value.size > (400 if digits else 10_000):
+        return f"<array of {' by '.join(map(str, value.shape))}, {zlib.crc32(np.ascontiguousarray(value).data):08x}>"
+    if isinstance(value, list) and len(value) > 400 and digits:
+        return f"<list of {len(value)}>"
+    if getattr(value, "__qualname__", "").isidentifier():  # a name that stands for one function, unlike a lambda's
+        return value.__qualname__
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple | range):

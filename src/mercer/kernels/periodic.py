@@ -13,6 +13,7 @@ from mercer.kernels.base import Leaf, Term
 from mercer.kernels.calculus import radial_rule
 from mercer.kernels.dot_product import MOST_FEATURES, feature_product
 from mercer.kernels.parameters import Clues, Free, Value
+from mercer.kernels.periodogram import strongest_periods
 from mercer.kernels.radial import column_scales, gaussian
 from mercer.kernels.spectra import Lines, Spectrum, convolved
 
@@ -36,7 +37,7 @@ class Periodic(Leaf):
         form: Any = "each" if each else "common"
         if name == "lengthscale":
             return Free(np.ones(clues.X.shape[1]) if each else 1.0, 0.02, 1e3, form)
-        peaks = np.array([_strongest_periods(column, clues.y) for column in clues.X.T])
+        peaks = np.array([strongest_periods(column, clues.y) for column in clues.X.T])
         reach = column_scales(clues.X)[1]
         trials = () if each else (*np.log(peaks[0, 1:] / peaks[0, 0]), np.log(2), np.log(3))
         at = slice(None) if each else 0
@@ -110,19 +111,3 @@ class Periodic(Leaf):
             [np.full(len(X), np.sqrt(spectrum[0])), sizes * np.cos(angles), sizes * np.sin(angles)]
         )
         return features if column else np.sqrt(self.variance) * features
-
-
-def _strongest_periods(x: Array, y: Array) -> Array:
-    """The three periods at which the periodogram stands highest above its surroundings."""
-    reach, distinct = np.ptp(x), len(np.unique(x))
-    if distinct < 8:
-        return np.full(3, reach or 1.0)
-    position = (x - x.min()) / reach
-    y = y - np.polynomial.Polynomial.fit(position, y, 2)(position)
-    cells, padding = min(8 * distinct, 1 << 20), 8
-    power = np.abs(np.fft.rfft(np.bincount(np.rint(position * cells).astype(int), y), padding * cells)) ** 2
-    cycles = np.arange(1, len(power) - 1) / padding
-    peaks = (power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]) & (cycles >= 1.5) & (cycles < distinct / 2)
-    # Slow drifts fill the lowest frequencies, so a peak counts for more the more cycles it spans.
-    strength = np.where(peaks, power[1:-1] * np.sqrt(cycles), -cycles)
-    return reach / cycles[np.argsort(-strength)[:3]]

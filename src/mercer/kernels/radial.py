@@ -20,7 +20,76 @@ from mercer.kernels.spectra import Isotropic, Spectrum, hankel_density, hankel_m
 _STEP = 1e-5  # of central differences in a logarithm
 
 
-class Radial(Leaf):
+class Scaled(Leaf):
+    """A kernel that measures its columns in length scales. `Radial` describes the parameters."""
+
+    anisotropy: Literal["none", "axes", "full"] = "axes"
+    lengthscale: Value = None
+
+    settings: ClassVar[tuple[str, ...]] = ("columns", "anisotropy")
+    dimensions: ClassVar[dict[str, int]] = {"lengthscale": 1}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        rotates = self.dimensions.get("lengthscale") == 2
+        if self.anisotropy not in ("none", "axes", "full")[: 2 + rotates]:
+            allowed = '"none", "axes" or "full"' if rotates else f'"none" or "axes" in {type(self).__name__}'
+            raise ValueError(f"anisotropy must be {allowed}, not {self.anisotropy!r}.")
+
+    @property
+    def whitening(self) -> Array:
+        """The upper triangular A with r = |A d|."""
+        if np.ndim(self.lengthscale) == 2:
+            return whitening(self.lengthscale)
+        return np.eye(len(self.positions)) / self.lengthscale
+
+    def locate(self, X: Array) -> Array:
+        centred = self.select(X) - self.origin
+        return centred @ self.whitening.T if np.ndim(self.lengthscale) == 2 else centred / self.lengthscale
+
+    def embed(self, X: Array) -> Array:
+        return self.locate(X)
+
+    def _stretch(self, width: int) -> float:
+        """How many times a column's spread its length scale starts at."""
+        return np.sqrt(width)
+
+    def first_guess(self, name: str, clues: Clues) -> Free:
+        if name != "lengthscale":
+            return super().first_guess(name, clues)
+        rows, width = clues.X.shape
+        spread, reach = column_scales(clues.X)
+        given = getattr(self.asked[name], "start", None)
+        dimensions = {"none": 0, "axes": 1, "full": 2}[self.anisotropy]
+        form: Any = ("common", "each", "matrix")[dimensions]
+        if given is not None and self.anisotropy != "full":
+            dimensions = np.ndim(given)
+            form = "common" if self.anisotropy == "none" else ("common", "each", "matrix")[dimensions]
+        if not dimensions:
+            varies = np.ptp(clues.X, axis=0) > 0
+            spread, reach = (np.linalg.norm(size[varies]) / np.sqrt(width) or size[0] for size in (spread, reach))
+        start = spread * self._stretch(width) * (clues.fineness or 1.0)
+        finest = int(np.log(rows) / (width * np.log(4)) + 0.5)
+        trials = tuple(np.log(4) * step for step in ((1, -1) if clues.fineness else range(-1, -finest - 1, -1)))
+        return Free(np.diag(start) if dimensions == 2 else start, spread * 1e-3 / rows, reach * 1e3, form, trials)
+
+    def doubt(self, X: Array) -> str | None:
+        if "lengthscale" in self.learned or len(X) < 10:
+            return None
+        points = self.locate(X)
+        reach = np.ptp(points, axis=0).max()
+        said = f"lengthscale={show(self.lengthscale, 4)} in {type(self).__name__}"
+        if 0 < reach < 1e-3:
+            return f"{said} is {1 / reach:,.0f} times the extent of the data"
+        if reach > 10:
+            gaps = [np.sum((points - probe) ** 2, axis=1) for probe in points[:: len(points) // 7]]
+            gap = np.sqrt(np.median([r2.min(where=r2 > 0, initial=np.inf) for r2 in gaps]))
+            if gap > 10:
+                return f"{said} is {gap:,.0f} times shorter than the distance between neighbouring points"
+        return None
+
+
+class Radial(Scaled):
     """k(x, y) = variance · profile(r), with r² = dᵀ L⁻² d for the difference d and the length scale L.
 
     Subclass it with a `profile` in NumPy that is 1 at r = 0. Annotated attributes are positive parameters:
@@ -40,17 +109,8 @@ class Radial(Leaf):
     columns : the columns that the kernel acts on, by position or name; all of them by default.
     """
 
-    anisotropy: Literal["none", "axes", "full"] = "axes"
-    lengthscale: Value = None
-
-    settings: ClassVar[tuple[str, ...]] = ("columns", "anisotropy")
     dimensions: ClassVar[dict[str, int]] = {"lengthscale": 2}
     stationary: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.anisotropy not in ("none", "axes", "full"):
-            raise ValueError(f'anisotropy must be "none", "axes" or "full", not {self.anisotropy!r}.')
 
     @property
     def formula(self) -> Formula | None:
@@ -86,19 +146,6 @@ class Radial(Leaf):
         if self.formula:
             return pairs.values(self.formula, r2, self.variance)
         return self.variance * self.correlation(r2)
-
-    @property
-    def whitening(self) -> Array:
-        """The upper triangular A with r = |A d|."""
-        if np.ndim(self.lengthscale) == 2:
-            return whitening(self.lengthscale)
-        return np.eye(len(self.positions)) / self.lengthscale
-
-    def embed(self, X: Array) -> Array:
-        centred = self.select(X) - self.origin
-        return centred @ self.whitening.T if np.ndim(self.lengthscale) == 2 else centred / self.lengthscale
-
-    locate = embed
 
     def values(self, pairs: Pairs) -> Array:
         return self.at(pairs.squared_distances(), pairs)
@@ -153,40 +200,6 @@ class Radial(Leaf):
     def frequency_quantile(self, shares: Array, width: int) -> Array:
         """The sizes of frequency within which these shares of the profile's spectrum lie."""
         return inverted(partial(hankel_mass, self.profile, width=width), shares)
-
-    def first_guess(self, name: str, clues: Clues) -> Free:
-        if name != "lengthscale":
-            return super().first_guess(name, clues)
-        rows, width = clues.X.shape
-        spread, reach = column_scales(clues.X)
-        given = getattr(self.asked[name], "start", None)
-        dimensions = {"none": 0, "axes": 1, "full": 2}[self.anisotropy]
-        form: Any = ("common", "each", "matrix")[dimensions]
-        if given is not None and self.anisotropy != "full":
-            dimensions = np.ndim(given)
-            form = "common" if self.anisotropy == "none" else ("common", "each", "matrix")[dimensions]
-        if not dimensions:
-            varies = np.ptp(clues.X, axis=0) > 0
-            spread, reach = (np.linalg.norm(size[varies]) / np.sqrt(width) or size[0] for size in (spread, reach))
-        start = spread * np.sqrt(width) * (clues.fineness or 1.0)
-        finest = int(np.log(rows) / (width * np.log(4)) + 0.5)
-        trials = tuple(np.log(4) * step for step in ((1, -1) if clues.fineness else range(-1, -finest - 1, -1)))
-        return Free(np.diag(start) if dimensions == 2 else start, spread * 1e-3 / rows, reach * 1e3, form, trials)
-
-    def doubt(self, X: Array) -> str | None:
-        if "lengthscale" in self.learned or len(X) < 10:
-            return None
-        points = self.embed(X)
-        reach = np.ptp(points, axis=0).max()
-        said = f"lengthscale={show(self.lengthscale, 4)} in {type(self).__name__}"
-        if 0 < reach < 1e-3:
-            return f"{said} is {1 / reach:,.0f} times the extent of the data"
-        if reach > 10:
-            gaps = [np.sum((points - probe) ** 2, axis=1) for probe in points[:: len(points) // 7]]
-            gap = np.sqrt(np.median([r2.min(where=r2 > 0, initial=np.inf) for r2 in gaps]))
-            if gap > 10:
-                return f"{said} is {gap:,.0f} times shorter than the distance between neighbouring points"
-        return None
 
 
 def column_scales(X: Array) -> tuple[Array, Array]:

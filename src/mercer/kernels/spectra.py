@@ -13,6 +13,11 @@ from mercer.inputs import Array
 
 _NODES = 4096  # of a convolution
 _MOST_HANKEL_WIDTH = 8
+_TAIL_LOGS = np.log(1e10)
+
+
+class SpectrumOutOfReach(ValueError):
+    """The kernel has a spectrum, but it cannot be computed."""
 
 
 class Spectrum(ABC):
@@ -27,8 +32,11 @@ class Spectrum(ABC):
     """Whether it has a density."""
 
     @abstractmethod
-    def frequencies(self, uniforms: Array, width: int) -> Array:
-        """The draws from S / variance that rows of uniform numbers stand for."""
+    def frequencies(self, uniforms: Array, width: int, tail: float) -> tuple[Array, Array]:
+        """The draws from S / variance that rows of uniform numbers stand for, and weights with a mean of 1.
+
+        A share `tail` of the draws goes to the high frequencies, and the weights make up for that.
+        """
 
     @abstractmethod
     def density(self, frequencies: Array) -> Array:
@@ -36,6 +44,15 @@ class Spectrum(ABC):
 
     def draw(self, n: int, width: int, seed: Any = 0, quasi: bool = True) -> Array:
         """n frequencies: independent, or from a scrambled Sobol sequence, which covers the spectrum more evenly."""
+        return self.frequencies(self._uniforms(n, seed, quasi), width, 0.0)[0]
+
+    def draw_with_tails(self, n: int, width: int, seed: Any) -> tuple[Array, Array]:
+        """Frequencies and their masses. Between close points, all the variance is in frequencies that are too rare
+        for plain draws to meet."""
+        frequencies, weights = self.frequencies(self._uniforms(n, seed, True), width, 0.5)
+        return frequencies, weights * self.variance / weights.sum()
+
+    def _uniforms(self, n: int, seed: Any, quasi: bool) -> Array:
         from scipy.stats import qmc
 
         rng = np.random.default_rng(seed)
@@ -43,7 +60,7 @@ class Spectrum(ABC):
             uniforms = qmc.Sobol(self.inputs, seed=rng).random_base2((n - 1).bit_length())[:n]
         else:
             uniforms = rng.random((n, self.inputs))
-        return self.frequencies(np.clip(uniforms, 1e-12, 1 - 1e-12), width)
+        return np.clip(uniforms, 1e-12, 1 - 1e-12)
 
     def nodes(self, width: int) -> tuple[Array, Array]:
         """Frequencies and weights, for integrals against S."""
@@ -61,35 +78,22 @@ class Isotropic(Spectrum):
         self.variance, self.columns = self.kernel.variance, self.kernel.positions
         self.inputs = len(self.columns) + 1
 
-    def frequencies(self, uniforms: Array, width: int) -> Array:
+    def frequencies(self, uniforms: Array, width: int, tail: float) -> tuple[Array, Array]:
         directions, out = ndtri(uniforms[:, 1:]), np.zeros((len(uniforms), width))
-        sizes = self.kernel.frequency_quantile(uniforms[:, 0], len(self.columns))
+        # The mass beyond a draw is uniform for most, and log-uniform for those that go to the tail.
+        first, plain = uniforms[:, 0], uniforms[:, 0] >= tail
+        beyond = (1 - first) / (1 - tail)
+        beyond[~plain] = np.exp(-_TAIL_LOGS * first[~plain] / tail)
+        beyond = np.minimum(beyond, 1 - 1e-12)
+        sizes = self.kernel.frequency_quantile(1 - beyond, len(self.columns))
         directions *= (sizes / (np.linalg.norm(directions, axis=1) + 1e-300))[:, None]
         out[:, self.columns] = directions @ self.kernel.whitening
-        return out
+        return out, 1 / (1 - tail + tail / (_TAIL_LOGS * beyond))
 
     def density(self, frequencies: Array) -> Array:
         whitening = self.kernel.whitening
         sizes = np.linalg.norm(frequencies[:, self.columns] @ np.linalg.inv(whitening), axis=1)
         return self.variance / np.diag(whitening).prod() * self.kernel.frequency_density(sizes, len(self.columns))
-
-
-@dataclass
-class Marginal(Spectrum):
-    """A spectrum of mass 1 on one column, given by its quantile function and its density."""
-
-    column: int
-    quantile: Callable[[Array], Array]
-    pdf: Callable[[Array], Array]
-
-    def __post_init__(self) -> None:
-        self.variance, self.columns, self.inputs = 1.0, [self.column], 1
-
-    def frequencies(self, uniforms: Array, width: int) -> Array:
-        return np.outer(self.quantile(uniforms[:, 0]), np.arange(width) == self.column)
-
-    def density(self, frequencies: Array) -> Array:
-        return self.pdf(frequencies[:, self.column])
 
 
 @dataclass
@@ -113,9 +117,9 @@ class Lines(Spectrum):
         out[:, self.columns] = np.vstack([-self.places[::-1], self.places])
         return out, np.append(self.masses[::-1], self.masses) / 2
 
-    def frequencies(self, uniforms: Array, width: int) -> Array:
+    def frequencies(self, uniforms: Array, width: int, tail: float) -> tuple[Array, Array]:
         places, masses = self.nodes(width)
-        return places[_chosen(masses, uniforms.sum(axis=1))]
+        return places[_chosen(masses, uniforms.sum(axis=1))], np.ones(len(uniforms))
 
     def density(self, frequencies: Array) -> Array:
         return np.full(len(frequencies), self.variance)
@@ -133,12 +137,13 @@ class Mixture(Spectrum):
         self.inputs = 1 + max(part.inputs for part in self.parts)
         self.continuous = all(part.continuous and len(part.columns) == len(self.columns) for part in self.parts)
 
-    def frequencies(self, uniforms: Array, width: int) -> Array:
+    def frequencies(self, uniforms: Array, width: int, tail: float) -> tuple[Array, Array]:
         chosen = _chosen(np.array([part.variance for part in self.parts]), uniforms[:, 0])
-        out = np.empty((len(uniforms), width))
+        out, weights = np.empty((len(uniforms), width)), np.empty(len(uniforms))
         for at, part in enumerate(self.parts):
-            out[chosen == at] = part.frequencies(uniforms[chosen == at, 1 : 1 + part.inputs], width)
-        return out
+            rows = chosen == at
+            out[rows], weights[rows] = part.frequencies(uniforms[rows, 1 : 1 + part.inputs], width, tail)
+        return out, weights
 
     def density(self, frequencies: Array) -> Array:
         return reduce(np.add, (part.density(frequencies) for part in self.parts))
@@ -159,9 +164,12 @@ class Convolution(Spectrum):
         self._covering = [one for one in (first, second) if one.continuous and len(one.columns) == len(self.columns)]
         self.continuous = first.continuous and second.continuous if self._apart else bool(self._covering)
 
-    def frequencies(self, uniforms: Array, width: int) -> Array:
-        left, right = np.hsplit(uniforms, [self.first.inputs])
-        return self.first.frequencies(left, width) + self.second.frequencies(right, width)
+    def frequencies(self, uniforms: Array, width: int, tail: float) -> tuple[Array, Array]:
+        (left, a), (right, b) = (
+            part.frequencies(own, width, tail * part.inputs / max(self.inputs, 1))
+            for part, own in zip((self.first, self.second), np.hsplit(uniforms, [self.first.inputs]), strict=True)
+        )
+        return left + right, a * b
 
     def nodes(self, width: int) -> tuple[Array, Array]:
         (left, a), (right, b) = self.first.nodes(width), self.second.nodes(width)
@@ -211,7 +219,7 @@ def inverted(mass: Callable[[Array], Array], shares: Array) -> Array:
 
 def _hankel(profile: Callable[[Array], Array], sizes: Array, width: int, power: float, order: float) -> Array:
     if width > _MOST_HANKEL_WIDTH:
-        raise ValueError(
+        raise SpectrumOutOfReach(
             f"The spectrum of this kernel is a numerical transform, which is reliable in up to {_MOST_HANKEL_WIDTH} "
             f"columns, not {width}. Use NystroemFeatures, or a Matern kernel."
         )

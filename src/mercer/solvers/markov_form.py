@@ -33,6 +33,8 @@ class MarkovForm:
         terms = kernel.terms()
         if terms is None:
             raise NotMarkov("it is not a sum of such terms")
+        if not kernel.takes_any_row:
+            raise NotMarkov("it has a feature map of your own")
         width = 1 + max(max(leaf.positions) for leaf in kernel.leaves())
         probes = np.outer([0.0, np.e, -np.pi], np.sqrt(2 + np.arange(width)))
         processes, columns, maps, samples = [], [], [], []

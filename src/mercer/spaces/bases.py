@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import solveh_banded
 
 from mercer.domains import Grid, Interval
-from mercer.domains.base import Quadrature, Rule
+from mercer.domains.base import Quadrature, Rule, as_columns
 from mercer.engine.threads import spans
 from mercer.inputs import Array
 from mercer.spaces.base import Space
@@ -30,6 +30,10 @@ class Basis:
 
     def __iter__(self) -> Iterator[Any]:
         return (self[at] for at in range(self.size))
+
+    def __call__(self, X: Any) -> Array:
+        """For a basis of functions: each one's values, in a column."""
+        return np.column_stack([f(X) for f in self])
 
     def coordinates(self, f: Any) -> Array:
         """Of the nearest vector to f in the span."""
@@ -108,6 +112,9 @@ class _Spectral(_OnInterval):
     @abstractmethod
     def _design(self, t: Array) -> Array:
         """Every basis function at each t."""
+
+    def __call__(self, X: Any) -> Array:
+        return self._height * self._design(self._unit(as_columns(X, self.interval.schema)[0]))
 
     def _analyse(self, t: Array, weighted: Array) -> Array:
         return np.sum([weighted[rows] @ self._design(t[rows]) for rows in spans(len(t), 2048)], axis=0)

@@ -13,11 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 from mercer.engine.progress import progress
 from mercer.engine.threads import own_threads
 from mercer.inference.averaging import share_of_averaging
-from mercer.inputs import Array, Schema, as_points, as_row_values, as_seed, target_names
+from mercer.inputs import Array, Schema, as_draw_count, as_points, as_row_values, as_seed, target_names
 from mercer.kernels import Kernel, Learn, Matern, Sum
 from mercer.kernels.base import read_points
 from mercer.kernels.defaults import mixed_kernel
-from mercer.models.base import Estimator, as_kernel, as_solver, forget_fit, remember_columns
+from mercer.models.base import Estimator, as_kernel, as_solver, forget_fit, remember_columns, reusing
 from mercer.models.gp import input_noise
 from mercer.models.gp.draws import sample_functions
 from mercer.models.gp.fitting import Fitting, Parameters, Problem, conditioned
@@ -90,7 +90,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         kernel = as_kernel(self.kernel) or mixed_kernel(schema, Matern(nu=2.5), True, covariates(self.trend, schema))
         merging = shared if isinstance(shared, float) else None
         problem = Problem(Merged(rows, merging), schema, self.trend, as_solver(self.solver), as_seed(self.random_state))
-        with progress("Fitting"), own_threads():
+        with progress("Fitting"), own_threads(), reusing(schema, problem.solver):
             fitting = Fitting(problem, kernel, shared)
             trend, (parameters, posterior) = fitting.trend, fitting.run()
             if merging is None and problem.merged.depends_on_noise:
@@ -272,7 +272,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         points, rng = self._points(X), np.random.default_rng(as_seed(random_state))
         count = as_draw_count(n)
         with progress("Sampling"), own_threads():
-            posterior, count, scales = self._posterior, n or 1, self.target_scale_
+            posterior, scales = self._posterior, self.target_scale_
             # Only doubt about the parameters calls for other variances than the posterior's own.
             _, variance, added = self._moments(points if self._parameters.draws else points[:1], part, latent, None)
             wanted = np.tile(variance / np.where(scales > 0, scales**2, 1.0), count) if self._parameters.draws else None

@@ -1,0 +1,107 @@
+"""Kernels that are exactly 0 beyond one length scale. Each is positive definite only in so many dimensions."""
+
+from functools import cache
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.polynomial import Polynomial
+
+from mercer.engine.formulas import Formula
+from mercer.engine.simd import minimum, sqrt
+from mercer.inputs import Array, Schema
+from mercer.kernels.radial import Radial
+
+
+def spherical(r2: Any) -> tuple[Any, Any]:
+    r = minimum(sqrt(r2), 1.0)
+    return (1.0 - r) * (1.0 - r) * (1.0 + 0.5 * r), 0.75 * (r * r - 1.0) / (r + 1e-100)
+
+
+class Spherical(Radial):
+    """k(x, y) = variance · (1 − 1.5 r + 0.5 r³) up to r = 1, and 0 beyond: the length scale is the range.
+
+    It is valid in up to three columns. See `Radial` for the parameters.
+    """
+
+    def bound(self, schema: Schema, origin: Array) -> Self:
+        self = super().bound(schema, origin)
+        if (width := len(self.positions)) > 3:
+            raise ValueError(
+                f"Spherical is positive definite in up to 3 columns, not {width}. Choose some with columns=, or use "
+                f"Wendland(order=0, dimension={width}) or Matern(nu=0.5)."
+            )
+        return self
+
+    @property
+    def formula(self) -> Formula:
+        return spherical
+
+    @property
+    def derivative_order(self) -> float:
+        return 0
+
+    def _stretch(self, width: int) -> float:
+        return 2 * np.sqrt(width)
+
+
+class Wendland(Radial):
+    """k(x, y) = variance · (1 − r)^(j + order) P(r) up to r = 1, and 0 beyond (Rasmussen and Williams, 4.21).
+
+    Here j = ⌊dimension / 2⌋ + order + 1, and P is the polynomial that gives draws `order` derivatives. The default is
+    (1 − r)⁴ (4r + 1). It is valid in up to `dimension` columns. See `Radial` for the other parameters.
+    """
+
+    dimension: int = 3
+    order: int = 1
+
+    settings: ClassVar[tuple[str, ...]] = (*Radial.settings, "dimension", "order")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.order, Integral) or not 0 <= self.order <= 3:
+            raise ValueError(f"The order of Wendland must be 0, 1, 2 or 3, not {self.order!r}.")
+        if not isinstance(self.dimension, Integral) or self.dimension < 1:
+            raise ValueError(f"The dimension of Wendland must be a positive integer, not {self.dimension!r}.")
+
+    def bound(self, schema: Schema, origin: Array) -> Self:
+        self = super().bound(schema, origin)
+        if (width := len(self.positions)) > self.dimension:
+            raise ValueError(
+                f"This Wendland kernel is made for up to {self.dimension} columns, and need not be positive definite "
+                f"in {width}. Give dimension={width}, or choose some with columns=."
+            )
+        return self
+
+    @property
+    def derivative_order(self) -> float:
+        return self.order
+
+    def profile(self, r: Array) -> Array:
+        power, factor, _ = _polynomials(self.dimension, self.order)
+        return np.maximum(1 - r, 0) ** power * np.polyval(factor, np.minimum(r, 1))
+
+    def slope(self, r2: Array) -> Array:
+        power, _, factor = _polynomials(self.dimension, self.order)
+        r = np.minimum(np.sqrt(r2), 1)
+        slopes = (r < 1) * (1 - r) ** (power - 1) * np.polyval(factor, r)
+        return slopes if self.order else slopes / (r + 1e-100)
+
+    def _stretch(self, width: int) -> float:
+        return (self.dimension // 2 + self.order + 1) * np.sqrt(width)
+
+
+@cache
+def _polynomials(dimension: int, order: int) -> tuple[int, list[float], list[float]]:
+    """m, P and Q with the profile (1 − r)^m P and its slope in r² (1 − r)^(m − 1) Q, which at order 0 lacks a 1/r."""
+    j = dimension // 2 + order + 1
+    factor = Polynomial(
+        [
+            [1],
+            [1, j + 1],
+            [1, j + 2, (j**2 + 4 * j + 3) / 3],
+            [1, j + 3, (6 * j**2 + 36 * j + 45) / 15, (j**3 + 9 * j**2 + 23 * j + 15) / 15],
+        ][order]
+    )
+    slope = (Polynomial([1, -1]) * factor.deriv() - (j + order) * factor) / 2
+    return j + order, factor.coef[::-1].tolist(), slope.coef[bool(order) :][::-1].tolist()

@@ -1,0 +1,169 @@
+"""The kernel of a feature map of the user's own."""
+
+from dataclasses import field
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.sparse import issparse
+
+from mercer.engine.memory import require_memory
+from mercer.engine.pairs import Pairs
+from mercer.engine.progress import tick
+from mercer.engine.threads import spans
+from mercer.inputs import KINDS, Array, Schema, as_targets
+from mercer.kernels.base import Leaf, Term, read_points
+from mercer.kernels.calculus import dot_product_rule
+from mercer.kernels.memo import RowMemo
+from mercer.kernels.radial import column_scales
+from mercer.linalg.least_squares import column_basis
+
+_ROWS_PER_CALL = 1 << 14
+_STEP = 1e-4  # of a column's spread, in central differences
+
+
+class Feature(Leaf):
+    """k(x, y) = variance · φ(x)·φ(y): a linear model in the features, with independent weights.
+
+    Parameters
+    ----------
+    phi : a function from points to a row of numbers for each, a scikit-learn transformer, a `Basis`, or a list of
+        functions. It gets the kernel's columns in the form in which they came, and a fit asks it about each point
+        once. A transformer that is not fitted is fitted to the training rows. `None` stands for the columns themselves.
+    whiten : make the features orthonormal over the training rows, so that the RKHS inner product is the mean of f g.
+        Once fitted, this is the matrix that φ(x) is multiplied by.
+    """
+
+    whiten: Any = False
+    phi: Any = field(default=None, kw_only=False)
+
+    settings: ClassVar[tuple[str, ...]] = ("columns", "whiten", "phi")
+    takes: ClassVar[tuple[str, ...]] = KINDS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        each = self.phi if isinstance(self.phi, list | tuple) and self.phi else [self.phi]
+        if self.phi is not None and not all(callable(getattr(one, "transform", one)) for one in each):
+            raise TypeError(f"phi must be a function, a transformer or a list of functions, not {self.phi!r:.60}.")
+        if not isinstance(self.whiten, bool | np.bool_) and np.ndim(self.whiten) != 2:
+            raise ValueError(f"whiten must be True, False or a matrix, not {self.whiten!r:.60}.")
+        self._memo: RowMemo | None = None
+
+    def whitened(self, X: Any) -> Self:
+        """This kernel with its features made orthonormal over these points, and not over a later fit's."""
+        points, schema = read_points(X, self)
+        placed = self.having(whiten=True).bind(schema, points)
+        return self.having(phi=placed.phi, whiten=placed.whiten)
+
+    def usual_columns(self, schema: Schema) -> list[int]:
+        return schema.of_kind("numbers", "dates") if self.phi is None else super().usual_columns(schema)
+
+    def bound(self, schema: Schema, origin: Array) -> Self:
+        self = super().bound(schema, origin)
+        chosen = self.positions
+        objects = {c: schema.objects[at] for c, at in enumerate(chosen) if at in schema.objects}
+        if objects and self.phi is None:
+            raise ValueError("Columns of text or other objects are not features as they are. Give a function phi.")
+        names = schema.names and tuple(schema.names[at] for at in chosen)
+        own = Schema(names, tuple(schema.dates[at] for at in chosen), objects)
+        # The user's own kernel never remembers: phi may have changed by its next fit.
+        same = self._memo and (self._schema.names, self._schema.dates) == (own.names, own.dates)
+        self._memo, self._schema = self._memo if same else RowMemo(), own
+        self._size, self._steps = 1.0, np.full(len(chosen), _STEP)
+        return self
+
+    def placed(self, X: Array) -> Self:
+        if not len(X):
+            return self
+        if hasattr(self.phi, "fit") and _is_unfitted(self.phi):
+            from sklearn.base import clone
+
+            self = self.having(phi=clone(self.phi).fit(self._as_given(self.select(X))))
+        if not np.ndim(self.whiten) and self.whiten:
+            self = self.having(whiten=column_basis(self.raw(X)).transform * np.sqrt(len(X)))
+        size = np.sqrt(np.mean(np.sum(self.embed(X) ** 2, axis=1))) or 1.0
+        return self.having(_size=float(size), _steps=_STEP * column_scales(self.select(X))[0])
+
+    def raw(self, X: Array) -> Array:
+        """φ(X), before any whitening."""
+        assert self._memo
+        return self.select(X) if self.phi is None else self._memo(self._computed, self.select(X))
+
+    def result_schema(self, mapped: Array) -> Schema:
+        return Schema(None, (False,) * mapped.shape[1])
+
+    def _as_given(self, selected: Array) -> Any:
+        table = self._schema.table(selected)
+        lone_arrays = not self._schema.names and self._schema.width == 1 and self._schema.kind(0) == "arrays"
+        return np.stack(table) if lone_arrays and len({cell.shape for cell in table}) == 1 else table
+
+    def _computed(self, selected: Array) -> Array:
+        if self.phi is None:
+            return selected
+        pieces = []
+        for rows in spans(len(selected), _ROWS_PER_CALL):
+            tick()
+            each = self.phi if isinstance(self.phi, list | tuple) else [self.phi]
+            results = [getattr(one, "transform", one)(self._as_given(selected[rows])) for one in each]
+            width = sum(np.shape(result)[-1] if np.ndim(result) > 1 else 1 for result in results)
+            what = f"Keeping {width:,} features of {len(selected):,} points"
+            require_memory(24 * width * len(selected), what, "Use fewer features.")
+            pieces.append(np.column_stack([_checked(result, rows.stop - rows.start) for result in results]))
+        return np.vstack(pieces)
+
+    def _whitened(self, features: Array) -> Array:
+        if not np.ndim(self.whiten):
+            return features
+        if len(features) and features.shape[1] != len(self.whiten):
+            raise ValueError(f"phi gives {features.shape[1]} features, but whiten has {len(self.whiten)} rows.")
+        return features.reshape(-1, len(self.whiten)) @ np.asarray(self.whiten)
+
+    def embed(self, X: Array) -> Array:
+        return self._whitened(self.raw(X))
+
+    def locate(self, X: Array) -> Array:
+        return self.embed(X) / self._size
+
+    def typical_value(self, selected: Array) -> float:
+        return self.variance * self._size**2
+
+    def derivatives(self, pairs: Pairs) -> tuple[Array, Any]:
+        return self.variance * pairs.inner_products(), None
+
+    @property
+    def takes_any_row(self) -> bool:
+        return self.phi is None
+
+    def terms(self) -> list[Term]:
+        return [Term(lambda X: np.sqrt(self.variance) * self.embed(X))]
+
+    @property
+    def derivative_order(self) -> float:
+        """φ is taken to have one derivative in numbers, which comes from differences."""
+        return 0 if self._schema.objects else 1
+
+    def tangents(self, X: Array, directions: Array) -> Array:
+        selected, moves, out = self.select(X), self.select(directions), np.zeros(self.raw(X).shape)
+        for c in np.flatnonzero(moves.any(axis=0)):
+            rows = np.flatnonzero(moves[:, c])
+            above, below = (selected[rows] + sign * self._steps * np.eye(moves.shape[1])[c] for sign in (1, -1))
+            speeds = moves[rows, c] / (above - below)[:, c]
+            out[rows] += (self._computed(above) - self._computed(below)) * speeds[:, None]
+        return self._whitened(out)
+
+    def moved(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+        return self.variance * dot_product_rule(pairs, tangents, left, right)
+
+
+def _checked(result: Any, rows: int) -> Array:
+    return as_targets(result.toarray() if issparse(result) else result, rows, "The result of phi(X)")
+
+
+def _is_unfitted(phi: Any) -> bool:
+    from sklearn.base import BaseEstimator
+    from sklearn.exceptions import NotFittedError
+    from sklearn.utils.validation import check_is_fitted
+
+    try:
+        return isinstance(phi, BaseEstimator) and bool(check_is_fitted(phi))
+    except NotFittedError:
+        return True
