@@ -8,7 +8,7 @@ from sklearn import decomposition
 from sklearn.utils.estimator_checks import check_estimator
 from threadpoolctl import threadpool_limits
 
-from mercer import KernelPCA, MercerWarning
+from mercer import KernelPCA, MercerWarning, load, save
 from mercer.kernels import RBF, Linear, Matern, Polynomial, Radial
 from mercer.solvers import components
 from mercer.spaces import RKHS, covariance, second_moment
@@ -131,11 +131,13 @@ def test_preimages_denoise_a_circle():
     assert radii.std() < 0.3 * np.linalg.norm(X[:60], axis=1).std()
 
 
-def test_frames_are_matched_by_name_and_survive_pickling():
+def test_frames_are_matched_by_name_and_survive_saving(tmp_path):
     frame = pd.DataFrame(cloud(50), columns=["a", "b", "c"])
     pca = KernelPCA(RBF(columns=["a", "c"])).set_output(transform="pandas").fit(frame)
     again = pickle.loads(pickle.dumps(pca))
     pd.testing.assert_frame_equal(again.transform(frame[["c", "b", "a"]]), pca.transform(frame))
+    save(pca, tmp_path / "pca")
+    np.testing.assert_array_equal(load(tmp_path / "pca").transform(frame), pca.transform(frame))
 
 
 def test_bad_input_is_named():

@@ -11,13 +11,14 @@ def permuted_sums(fixed: Array, moved: Array, orders: Array, small: bool) -> Arr
     if small:
         return np.array([np.vdot(fixed, moved.take(order, axis=0).take(order, axis=1)) for order in orders])
     out = np.zeros(len(orders))
-    # Short indices leave more of the cache for the rows, and stored matrices never have 65,536 of those.
-    _below_diagonal(fixed, moved, orders.astype(np.uint16), np.empty_like(orders), out)
+    # Loads set the pace, so each fetches four indices. Stored matrices never have 65,536 rows.
+    packed = orders[:, : len(fixed) // 4 * 4].astype(np.uint16).view(np.uint64)
+    _below_diagonal(fixed, moved, orders, packed, np.empty_like(orders), out)
     return 2 * out + moved.diagonal()[orders] @ fixed.diagonal()
 
 
 @compiled
-def _below_diagonal(fixed: Array, moved: Array, orders: Array, places: Array, out: Array) -> None:
+def _below_diagonal(fixed: Array, moved: Array, orders: Array, packed: Array, places: Array, out: Array) -> None:
     for at in range(len(orders)):
         for i in range(len(fixed)):
             places[at, orders[at, i]] = i
@@ -28,9 +29,9 @@ def _below_diagonal(fixed: Array, moved: Array, orders: Array, places: Array, ou
             order, i = orders[at], places[at, row]
             a, s0, s1, s2, s3 = fixed[i], 0.0, 0.0, 0.0, 0.0
             for four in range(i // 4):
-                j = 4 * four
-                s0, s1 = s0 + a[j] * b[order[j]], s1 + a[j + 1] * b[order[j + 1]]
-                s2, s3 = s2 + a[j + 2] * b[order[j + 2]], s3 + a[j + 3] * b[order[j + 3]]
+                j, word = 4 * four, packed[at, four]
+                s0, s1 = s0 + a[j] * b[word & 0xFFFF], s1 + a[j + 1] * b[word >> 16 & 0xFFFF]
+                s2, s3 = s2 + a[j + 2] * b[word >> 32 & 0xFFFF], s3 + a[j + 3] * b[word >> 48]
             for j in range(i - i % 4, i):
                 s0 += a[j] * b[order[j]]
             out[at] += s0 + s1 + s2 + s3

@@ -32,7 +32,7 @@ class Permutations:
         if not isinstance(count, int | np.integer) or count < 1:
             raise ValueError(f"n_permutations must be a positive whole number, not {count!r}.")
         self.rows, self.count, self._seed = rows, count + 1, int(rng.integers(2**63))
-        self.batches = spans(self.count, min(max(2**18 // rows, 1), 32 if rows < 256 else 16))
+        self.batches = spans(self.count, min(max(2**18 // rows, 1), 32))
         self.blocks = None if blocks is None else _codes(blocks, rows)
 
     def orders(self, batch: slice) -> Array:
