@@ -193,8 +193,7 @@ class SPDE(Leaf):
         dimensions = max(("none", "axes", "full").index(self.anisotropy), asked)
         starts = np.full(_dimension(self.domain), start) if dimensions else start
         form: Any = ("common", "each", "matrix")[dimensions]
-        trials = (-np.log(3), np.log(3)) if 3 * start < upper else (-np.log(3),)
-        return Free(np.diag(starts) if dimensions == 2 else starts, min(spacing, start) / 4, upper, form, trials)
+        return Free(np.diag(starts) if dimensions == 2 else starts, min(spacing, start) / 4, upper, form)
 
     def typical_value(self, selected: Array) -> float:
         return self.variance * float(np.mean(_factors(self.amplitude, selected[:: len(selected) // 256 + 1]) ** 2))

@@ -27,6 +27,7 @@ from mercer.solvers.base import Factor, Plan, Prediction, Solver
 from mercer.solvers.sites import Sites
 
 _FLOATS_AT_ONCE, _MOST_SOLVES = 1 << 22, 256
+_LEAST_SHARE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -61,11 +62,6 @@ class _Sums(NamedTuple):
     basis: Any
     cross: Array
     columns: Array
-
-    def of_residuals(self, means: Array) -> Array:
-        """Rᵀ W R for R = Y − B means."""
-        explained = means.T @ self.cross
-        return self.columns - explained - explained.T + means.T @ (self.basis @ means)
 
 
 class _Design:
@@ -118,6 +114,15 @@ class _Design:
         self._known = [*self._known[-1:], (weights, sums)]
         return sums
 
+    def squares(self, weights: Array, means: Array) -> Array:
+        """Rᵀ W R for the residuals R = Y − B means."""
+        if self.sparse:  # a mesh may pass through the data, and then the sums would cancel
+            residuals = self.sites.columns - self._whole @ means
+            return (residuals.T * weights) @ residuals
+        sums = self.sums(weights)
+        explained = means.T @ sums.cross
+        return sums.columns - explained - explained.T + means.T @ sums.basis @ means
+
 
 def _overlaps(basis: sparse.csr_array) -> sparse.csr_array:
     """The pairs of weights that meet in some row."""
@@ -135,17 +140,17 @@ class _DenseCholesky(Cholesky):
 
 
 class WeightFactor(Factor):
-    def __init__(self, design: _Design, kernel: Kernel, noise: float) -> None:
+    def __init__(self, design: _Design, kernel: Kernel, noise: float, added: Array | float = 0.0) -> None:
         self.sites, self.kernel, self.noise, self._design = design.sites, kernel, noise, design
         self._priors = weight_priors(kernel, self.sites.X) or []
-        self._noises = self.sites.noise(noise)
+        self._noises = self.sites.noise(noise) + added
         if not self._noises.all():
             raise np.linalg.LinAlgError("Solving for weights needs some noise.")
         self._prior, self._sums = block_diagonal([p.precision for p in self._priors]), design.sums(1 / self._noises)
         self._cholesky = self._factorised(design.elimination if design.sparse else None)
         self._means = self._cholesky.solve(self._sums.cross)
         # As a sum of squares at their minimum, this does not feel small errors in the means.
-        self.gram = self._sums.of_residuals(self._means) + self._means.T @ (self._prior @ self._means)
+        self.gram = design.squares(1 / self._noises, self._means) + self._means.T @ (self._prior @ self._means)
         prior = sum(one.log_determinant for one in self._priors)
         self.log_determinant = self._cholesky.log_determinant - prior + float(np.log(self._noises).sum())
 
@@ -172,7 +177,7 @@ class WeightFactor(Factor):
             gradient.append(targets * (of_posterior - of_prior) + np.vdot(means[block], change @ means[block]))
         shares = self.sites.noise_slope(self.noise) / self._noises
         sums = design.sums(shares / self._noises)
-        squares = np.vdot(mixing, sums.of_residuals(self._means) @ mixing)
+        squares = np.vdot(mixing, design.squares(shares / self._noises, self._means) @ mixing)
         return np.append(gradient, targets * (shares.sum() - (sums.basis * inverse).sum()) - squares)
 
     def information(self, mixing: Array) -> Array:
@@ -230,5 +235,14 @@ class WeightFactor(Factor):
         return self._combined(X, part, self._cholesky.colour(rng.standard_normal((size, count))))
 
     def precision_diagonal(self) -> Array:
-        variances = np.concatenate(self._design.over_sites(lambda basis, _: self._variances(basis)))
-        return (1 - variances / self._noises) / self._noises
+        shares = self._noise_shares()
+        if not (lost := shares < _LEAST_SHARE).any():
+            return shares / self._noises
+        # Noise so slight is lost in rounding, and a good deal more of it changes no site's error given the others.
+        added = lost * self._noises * _LEAST_SHARE**-0.5
+        raised = WeightFactor(self._design, self.kernel, self.noise, added)
+        return 1 / (raised._noises / raised._noise_shares() - added)
+
+    def _noise_shares(self) -> Array:
+        """Each site's noise, over its variance given the others."""
+        return 1 - np.concatenate(self._design.over_sites(lambda basis, _: self._variances(basis))) / self._noises
