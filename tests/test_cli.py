@@ -83,6 +83,17 @@ def test_default_inputs_and_dropped_rows_are_announced(soil):
     assert mercer.load("soil.mercer").schema_.dates == (False, False, False, True)
 
 
+def test_categories_are_inputs_as_they_stand(soil):
+    soil["use"] = ["grass", " wood "] * 20
+    soil.assign(zinc=soil.zinc + 300 * (soil.use != "grass"), remark=soil.x.map("at {}".format)).to_csv("soil.csv")
+    fitted = run("fit soil.csv --target zinc -o soil.mercer")
+    assert "'remark' (text)" in fitted.stderr and "columns=['use']" in fitted.stdout
+    Path("new.csv").write_text("x,y,dist,use\n" + "".join(f"500,500,500,{use}\n" for use in ("grass", "wood", 7, "")))
+    found = frame(run("predict soil.mercer new.csv").stdout)
+    assert found.zinc_mean[1] - found.zinc_mean[0] == pytest.approx(300, abs=20)
+    assert found.zinc_sd[2] > 5 * found.zinc_sd[0] and np.isnan(found.zinc_mean[3])
+
+
 def test_a_bad_cell_does_not_remove_a_default_input(soil):
     soil.assign(dist=["[/b]", *soil.dist[1:]]).to_csv("soil.csv", index=False)
     assert "line 2, column 'dist': '[/b]'" in run("fit soil.csv --target zinc", code=1).stderr

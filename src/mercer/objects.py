@@ -8,8 +8,10 @@ object: a model's schema holds those it was fitted to, and freshly read points h
 
 import hashlib
 import threading
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence, ValuesView
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -27,6 +29,16 @@ class _Entry:
 
 _entries: WeakValueDictionary[float, _Entry] = WeakValueDictionary()
 _lock = threading.Lock()
+
+
+@dataclass(eq=False)
+class Memo:
+    """What kernels have worked out about a collection during one fit. At other times it is empty, and has no room."""
+
+    room: float = 0.0
+    """In bytes."""
+    codes: NDArray[Any] | None = None
+    tables: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +61,10 @@ class Collection:
 
     def __repr__(self) -> str:
         return f"<{self.kind}, {len(self.values):,} distinct>"
+
+    @cached_property
+    def memo(self) -> Memo:
+        return Memo()
 
     @property
     def codes(self) -> NDArray[Any]:
@@ -78,6 +94,18 @@ class Collection:
 
 
 _WANTED = {"text": "strings", "words": "lists of strings", "arrays": "arrays of finite numbers, none of them empty"}
+
+
+@contextmanager
+def compared_once(collections: ValuesView[Collection], room: float) -> Iterator[None]:
+    """Let kernels keep, in this many bytes, their values on all pairs of the objects, for a fit that revisits them."""
+    for known in collections:
+        known.memo.room, known.memo.codes = room / len(collections), np.sort(known.codes)
+    try:
+        yield
+    finally:
+        for known in collections:
+            vars(known.memo).update(vars(Memo()))
 
 
 def code_of(value: Any) -> float:

@@ -83,6 +83,18 @@ def test_approximate_solvers_take_objects(solver, rng):
     assert_close(near.predict(X[:20]), exact.predict(X[:20]), 1e-2)
 
 
+def test_a_fit_compares_each_pair_once_and_keeps_no_matrix(rng):
+    class Counted(Substring):
+        def compare(self, pairs, slope):
+            counts.append(np.prod(pairs.shape))
+            return super().compare(pairs, slope)
+
+    for model in (GPRegressor(Counted()), KernelRidge(Counted()), SVR(Counted())):
+        counts = []
+        model.fit(*genes(rng, 200))
+        assert sum(counts) < 1.1 * 200**2 and not model.kernel_.memo.tables
+
+
 def test_prediction_leaves_nothing_behind_and_threads_do_not_meet(rng):
     model, batches = KernelRidge().fit(*genes(rng, 50)), [genes(rng, 20)[0] for _ in range(16)]
     before, expected = pickle.dumps(model), [model.predict(batch) for batch in batches]

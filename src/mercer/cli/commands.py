@@ -76,7 +76,9 @@ def fit(
     target: Annotated[str, Option(metavar="COLUMN", help="The column to predict.")],
     inputs: Annotated[
         str | None,
-        Option(metavar="A,B", help="The columns to predict it from. By default, all other numbers and dates."),
+        Option(
+            metavar="A,B", help="The columns to predict it from. By default, all other numbers, dates and categories."
+        ),
     ] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Where to save the model.")] = None,
     kernel: Annotated[str | None, Option(help="A kernel expression. By default, chosen from the data.")] = None,

@@ -53,7 +53,7 @@ class Column:
     def numbers(self, decimal: str) -> pd.Series:
         """The numbers by line."""
         numbers = read_numbers(self.cells, decimal)
-        advice = "This column must hold numbers or dates." if self.kind == "text" else _CORRECT_IT
+        advice = "Its values must be numbers or dates." if self.kind == "text" else _CORRECT_IT
         self._refuse(~np.isfinite(numbers), f"is not a finite number. {advice}")
         return pd.Series(numbers, self.present.index)
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from mercer.engine.bags import Bags
+from mercer.engine.gram import Gram
 from mercer.engine.pairs import Diagonal, Pairs
 from mercer.inputs import Array, Schema
 from mercer.kernels.base import Leaf
@@ -41,11 +42,26 @@ class ObjectKernel(Leaf):
             labels = ", ".join(repr(schema.label(at)) for at in self.positions)
             raise ValueError(f"{type(self).__name__} acts on one column, not {labels}. Add a kernel for each column.")
         known = schema.objects[self.positions[0]]
-        self.landmarks = known.holding(np.sort(known.codes)[:_LANDMARKS])
+        self.landmarks, self.memo = known.holding(np.sort(known.codes)[:_LANDMARKS]), known.memo
         return self
 
     def embed(self, X: Array) -> Bags:
-        return self._embedded(objects_of(X[:, self.positions[0]]))
+        codes = X[:, self.positions[0]]
+        if (tabulated := self._tabulated()) is not None and np.isin(codes, self.memo.codes).all():
+            return tabulated[np.searchsorted(self.memo.codes, codes)]
+        return self._embedded(objects_of(codes))
+
+    def _tabulated(self) -> Bags | None:
+        """All the objects of a fit, if their matrix is kept. Then their last `sizes` are their rows in it."""
+        memo = self.memo
+        if memo.codes is None or self._learns_shape:
+            return None
+        unit, size = self.having(variance=1.0), 8 * len(memo.codes) ** 2
+        if repr(unit) not in memo.tables and size <= memo.room:
+            bags = self._embedded(objects_of(memo.codes))
+            bags = replace(bags, sizes=np.column_stack([bags.sizes, np.arange(len(bags))]))
+            memo.tables[repr(unit)], memo.room = (bags, Gram(unit, bags).dense()), memo.room - size
+        return memo.tables.get(repr(unit), [None])[0]
 
     def _embedded(self, objects: list[Any]) -> Bags:
         bags = self.bags(objects)
@@ -68,12 +84,16 @@ class ObjectKernel(Leaf):
         return values, lambda _, weights: pairs.total(weights, slopes)
 
     def _scaled(self, pairs: Pairs, slope: bool) -> tuple[Array, Any]:
+        (left, i), (right, j) = pairs.members_by_side()
+        for bags, matrix in list(self.memo.tables.values()):
+            if left.items is right.items is bags.items:
+                rows, columns = left.sizes[:, -1].astype(np.intp), right.sizes[:, -1].astype(np.intp)
+                return self.variance * matrix.take(rows[i] * len(matrix) + columns[j]), None
         values, slopes = self.compare(pairs, slope)
         if not self.normalize:
             return self.variance * values, self.variance * slopes if slope else None
-        (scale, blank, drift), (other_scale, other_blank, other_drift) = (
-            np.moveaxis(bags.sizes[members], -1, 0) for bags, members in pairs.members_by_side()
-        )
+        scale, blank, drift = left.sizes.T[:3, i]
+        other_scale, other_blank, other_drift = right.sizes.T[:3, j]
         factors = self.variance * scale * other_scale
         slopes = factors * (slopes - values * (drift + other_drift)) if slope else None
         values *= factors

@@ -1,5 +1,6 @@
 """What all estimators share."""
 
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +9,7 @@ from sklearn.base import BaseEstimator
 
 from mercer.inputs import Schema
 from mercer.kernels import Kernel
+from mercer.objects import compared_once
 from mercer.solvers import Solver
 
 
@@ -34,6 +36,11 @@ def as_solver(solver: Any) -> Solver | None:
     if not isinstance(solver, Solver) and solver != "auto":
         raise ValueError(f'solver must be "auto" or one from mercer.solvers, such as solvers.Dense(), not {solver!r}.')
     return solver if isinstance(solver, Solver) else None
+
+
+def reusing(schema: Schema, solver: Solver | None, room: float = 5e8) -> AbstractContextManager[None]:
+    """While this lasts, each pair of objects is compared only once. Not so under a solver chosen to skip most pairs."""
+    return compared_once(schema.objects.values(), room if solver is None or solver.exact else 0.0)
 
 
 def derived(model: Any) -> set[str]:

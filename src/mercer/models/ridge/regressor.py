@@ -14,7 +14,7 @@ from mercer.kernels import Kernel, Matern
 from mercer.kernels.base import read_points
 from mercer.kernels.defaults import mixed_kernel
 from mercer.kernels.parameters import show
-from mercer.models.base import Estimator, as_kernel, as_solver, forget_fit, remember_columns
+from mercer.models.base import Estimator, as_kernel, as_solver, forget_fit, remember_columns, reusing
 from mercer.models.gp.fitting import Problem
 from mercer.models.gp.summary import fixed_values, tabulate
 from mercer.models.observations import Merged, Observations
@@ -74,7 +74,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         alphas, bound, targets = self._alphas(rows.y.shape[1]), self._bound(), rows.y.shape[1]
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise ValueError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
-        with progress("Fitting"):
+        with progress("Fitting"), reusing(schema, solver):
             fitting = Fitting(Problem(Merged(rows, 1.0), schema, "constant" if self.fit_intercept else 0, solver, seed))
             fitted = fitting.run(kernel, alphas, bound)
         forget_fit(self)

@@ -16,7 +16,7 @@ from mercer.engine.threads import own_threads, spans
 from mercer.inputs import Array, Schema, as_points, warn
 from mercer.kernels import Kernel
 from mercer.kernels.base import read_points
-from mercer.models.base import Estimator, as_solver, forget_fit, remember_columns
+from mercer.models.base import Estimator, as_solver, forget_fit, remember_columns, reusing
 from mercer.models.svm.examples import Examples
 from mercer.solvers import Dense, LowRank, Solver
 from mercer.solvers.dual import Dual, Solution
@@ -56,11 +56,12 @@ class SupportVectorMachine(Estimator):
             solver = replace(solver, centers=as_points(solver.centers, schema, "LowRank")[0])
         state = self.random_state
         seed = int(state.randint(2**31) if hasattr(state, "randint") else np.random.default_rng(state).integers(2**31))
+        budget = 2**20 * self.cache_size
         try:
-            with progress(f"Fitting {type(self).__name__}"), own_threads():
+            with progress(f"Fitting {type(self).__name__}"), own_threads(), reusing(schema, solver, budget):
                 examples = Examples.of(X, schema, labels, weights, self.kernel, seed)
                 self.kernel_ = examples.kernel
-                yield examples, Machines(examples.kernel, examples.X, solver, self.tol, 2**20 * self.cache_size, seed)
+                yield examples, Machines(examples.kernel, examples.X, solver, self.tol, budget, seed)
         except BaseException:
             forget_fit(self)
             raise
