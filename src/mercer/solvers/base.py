@@ -89,6 +89,10 @@ class Factor(ABC):
         root, _ = semidefinite_root(self.covariance(X, part))
         return root @ rng.standard_normal((root.shape[1], count))
 
+    def joint(self, X: Array, part: Kernel, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The `deviations`, and the `columns` of a prediction, which some solvers find along with them."""
+        return self.deviations(X, part, count, rng), self.predict(X, part).columns
+
 
 Plan: TypeAlias = Callable[[Kernel, float], Factor]
 """Makes a factor from a kernel and σ²."""

@@ -10,6 +10,7 @@ from mercer.engine.memory import require_memory
 from mercer.engine.progress import tick
 from mercer.inputs import Array, warn
 from mercer.kernels import Kernel
+from mercer.kernels.draws import Draws, prior_draws
 from mercer.solvers import auto
 from mercer.solvers.base import Factor, Solver
 from mercer.solvers.checks import TOLERANCE, Check, check
@@ -86,7 +87,7 @@ class Posterior:
             checked = Check() if self.solver.exact else check(factor, fit, self._seed, True, with_sds)
             return Solution(weights, fit.coefficients, *shared, error=checked.mean_error, check=checked)
         self._sums = Sums(self.kernel, self.sites.X, sds, self._seed)
-        refinement = Refinement(factor, fit, self._sums)
+        refinement = Refinement(factor, fit, self._sums, self._seed)
         best = refinement.run()
         if not best.method or best.error > TOLERANCE:
             checked = check(factor, fit, self._seed, True, with_sds)
@@ -155,25 +156,48 @@ class Posterior:
         return with_variances(plain, variance[distinct])[np.ix_(places, places)]
 
     def deviations(
-        self, X: Array, part: Kernel, trend: Array, variance: Array, count: int, rng: np.random.Generator
+        self, X: Array, part: Kernel, trend: Array, count: int, rng: np.random.Generator, variance: Array | None = None
     ) -> Array:
-        """Independent draws with mean 0 and about those covariances: (count, points, columns)."""
-        require_memory(32 * variance.size * count, f"Making {count:,} draws at {len(X):,} points", "Ask for fewer.")
+        """Independent draws with mean 0 and about those covariances, as (points, count).
+
+        Their variances are those of `moments`, or else these, of which there is one or `count` for each point.
+        """
+        require_memory(24 * len(X) * count, f"Making {count:,} draws at {len(X):,} points", "Ask for fewer.")
         if not len(X):
-            return np.empty((count, *variance.shape))
+            return np.empty((0, count))
         distinct, places = distinct_rows(X)
-        factor, total = self._predictor, count * variance.shape[1]
-        if isinstance(self.solver, Dense) and len(distinct) > _MOST_DENSE_DRAWS:
+        X, trend, factor = X[distinct], trend[distinct], self._predictor
+        if isinstance(self.solver, Dense) and len(X) > _MOST_DENSE_DRAWS:
             factor = Vecchia().plan(self.sites, self.kernel, self.noise, self._seed)(self.kernel, self.noise)
-        prediction = factor.predict(X[distinct], part)
-        loadings = self._loadings(prediction.columns, trend[distinct])
-        draws = factor.deviations(X[distinct], part, total, rng)
-        draws += loadings @ rng.standard_normal((loadings.shape[1], total))
         # Joint draws from neighbours have slightly other variances than single predictions, known only at a price.
-        measured = not self.solver.exact and len(distinct) <= _MOST_MEASURED_DRAWS
-        drawn = factor.covariance(X[distinct], part).diagonal() if measured else prediction.variance
-        scales = _ratio_root(variance[distinct], drawn + np.sum(loadings**2, axis=1))
-        return (draws.reshape(len(distinct), count, -1).transpose(1, 0, 2) * scales)[:, places]
+        measured = not self.solver.exact and len(X) <= _MOST_MEASURED_DRAWS
+        if variance is None and not (measured or self.solution.check.extrapolation):
+            draws, columns = factor.joint(X, part, count, rng)
+            return _with_trend(draws, self._loadings(columns, trend), rng)[places]
+        prediction = factor.predict(X, part)
+        loadings = self._loadings(prediction.columns, trend)
+        of_trend = np.sum(loadings**2, axis=1)
+        if variance is None:
+            wanted = (self.solution.check.corrected(prediction.variance, factor, X, part) + of_trend)[:, None]
+        else:
+            wanted = variance[distinct]
+        draws = _with_trend(factor.deviations(X, part, count, rng), loadings, rng)
+        draws *= _ratio_root(
+            wanted, (factor.covariance(X, part).diagonal() if measured else prediction.variance) + of_trend
+        )
+        return draws[places]
+
+    def imagined(self, count: int, rng: np.random.Generator) -> tuple[Draws, "Posterior"]:
+        """Draws of the prior as functions, and the fit to readings of them at the sites. By Matheron's rule, that
+        fit's errors are deviations from this one's mean."""
+        sites = self.sites
+        require_memory(
+            80 * count * len(sites), f"Conditioning {count:,} draws on {len(sites):,} rows", "Ask for fewer."
+        )
+        prior = prior_draws(self.kernel, sites.X, count, rng)
+        noise = np.sqrt(sites.noise(self.noise))[:, None] * rng.standard_normal((len(sites), count))
+        read = replace(sites, columns=np.hstack([prior(sites.X) + noise, sites.trend]), target_count=count)
+        return prior, Posterior.solve(read, self.kernel, self.noise, self.solver, self._seed, sds=False)
 
     def expansion(self) -> tuple[Array, Array]:
         """The points and weights of the mean as a sum of kernels."""
@@ -199,6 +223,12 @@ def with_variances(covariance: Array, variances: Array) -> Array:
     scaled = (covariance + covariance.T)[:, :, None] / 2 * (scales[:, None] * scales)
     scaled[np.diag_indices(len(variances))] = variances
     return scaled
+
+
+def _with_trend(draws: Array, loadings: Array, rng: np.random.Generator) -> Array:
+    if loadings.size:
+        draws += loadings @ rng.standard_normal((loadings.shape[1], draws.shape[1]))
+    return draws
 
 
 def _ratio_root(wanted: Array, found: Array) -> Array:

@@ -1,11 +1,14 @@
 """The data as solvers see it: distinct sites, each with a value, a trend and a noise."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from mercer.inputs import Array
+
+JITTERS = (1e-10, 1e-8, 1e-6, 1e-4)  # of the variance
 
 
 @dataclass(frozen=True)
@@ -61,3 +64,16 @@ def distinct_rows(X: Array) -> tuple[Array, Array]:
     places = np.empty(len(X), np.intp)
     places[order] = np.cumsum(new) - 1
     return order[new], places
+
+
+def with_jitter(work: Any, jitters: Iterable[float]) -> Any:
+    """`work(jitter)` for the least of these that lets the covariance be factorised."""
+    for jitter in jitters:
+        try:
+            return work(jitter)
+        except np.linalg.LinAlgError:
+            continue
+    raise ValueError(
+        "The covariance matrix is not positive definite, even with a little noise added. If the kernel is your own, "
+        "check that it is valid in this many dimensions; otherwise allow more noise, or rescale the columns."
+    )

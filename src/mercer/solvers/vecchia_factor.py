@@ -10,9 +10,8 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.linalg import spsolve_triangular
 
+from mercer.engine.draws import normals, substitute
 from mercer.engine.memory import cache_budget
 from mercer.engine.neighbor_rows import combine, distribute, member_products
 from mercer.engine.simd import aligned
@@ -27,8 +26,10 @@ from mercer.solvers.inducing import Features
 from mercer.solvers.neighborhoods import Neighborhoods, with_own
 from mercer.solvers.sites import Sites
 
+_ALL = slice(None)
 _INFORMATION_BLOCKS = 2000
 _EARLIER_TARGETS = 30
+_COARSE_TARGETS, _FEW_SITES = 1000, 14
 
 
 @dataclass(frozen=True)
@@ -212,16 +213,16 @@ class VecchiaFactor(Factor):
         return neighborhoods.around(X, count) if neighborhoods else np.empty((len(X), 0), np.int32)
 
     def _regress(
-        self, X: Array, part: Kernel, neighbors: Array, earlier: Array | None = None
+        self, X: Array, part: Kernel, neighbors: Array, earlier: Array | None = None, rows: Array | slice = _ALL
     ) -> tuple[Array, Array, Array, Array, Array | None]:
-        """Regress new points on neighbouring sites, and perhaps on earlier new points.
+        """Regress some `rows` of the new points on neighbouring sites, and perhaps on earlier new points.
 
         Returns the sites involved, the blocks (in which new points follow those sites), their contrasts and
         variances, and the contrasts of the features.
         """
         piece = Piece.of(np.where(neighbors < 0, neighbors[:, :1], neighbors), len(self.sites), compact=True)
         sites = np.asarray(piece.rows)
-        own = np.arange(len(X)) + len(sites)
+        own = np.arange(len(X))[rows] + len(sites)
         members = np.where(neighbors < 0, -1, piece.members)
         if earlier is not None:
             members = np.hstack([members, np.where(earlier < 0, -1, earlier + len(sites))])
@@ -242,30 +243,55 @@ class VecchiaFactor(Factor):
             None if features is None else combine(members, contrasts, features),
         )
 
-    def _colour(self, X: Array, part: Kernel, white: Array) -> Array:
-        """Turn white noise, a row for each point and then each feature, into deviations from the posterior mean."""
-        among = Neighborhoods(X, part, 0)
-        order = np.argsort(among.ranks)
-        count = min(_EARLIER_TARGETS, len(X) - 1)
-        found = among.tree.nearest(among.points[order], count, among.ranks[order])
-        earlier = np.where(found < 0, -1, among.ranks[found]).astype(np.int32)
-        around = self._around(X[order], self.structure.prediction_neighbors)
-        sites, members, contrasts, variances, psi = self._regress(X[order], part, around, earlier)
-        shocks = np.sqrt(np.maximum(variances, 0.0))[:, None] * white[: len(X)]
-        if psi is not None:
-            shocks += self._inner.whiten(psi) @ white[len(X) :]
-        starts = np.arange(len(X) + 1) * (count + 1)
-        entries = (contrasts[:, -count - 1 :].ravel(), members[:, -count - 1 :].ravel() - len(sites), starts)
-        recursion = csr_array(entries, (len(X), len(X)))
-        recursion.sum_duplicates()
-        return spsolve_triangular(recursion, shocks, unit_diagonal=True)[among.ranks]
+    def _colour(self, X: Array, part: Kernel, white: Array) -> tuple[Array, Array]:
+        """Turn white noise, a row for each point and then each feature, into deviations from the posterior mean.
+
+        From coarse to fine, each point is drawn given some sites and earlier points. Also gives the kriged columns.
+        """
+        among, count = Neighborhoods(X, part, 0), min(_EARLIER_TARGETS, len(X) - 1)
+        rows = among.tree.order
+        earlier = among.tree.nearest(among.points[rows], count, among.ranks[rows])
+        shocks, columns = white[: len(X)], np.empty((len(X), self.sites.columns.shape[1]))
+        recursion, scales = np.empty((len(X), count + 1)), np.empty((len(X), 1))
+        spreads = []
+        for chosen, around in self._sites_for(X, among, earlier):
+            own = rows[chosen]
+            sites, members, contrasts, variances, psi = self._regress(X, part, around, earlier[chosen], own)
+            recursion[chosen], scales[own, 0] = contrasts[:, -count - 1 :], np.sqrt(np.maximum(variances, 0.0))
+            columns[own] = -combine(members, contrasts, np.pad(self.sites.columns[sites], ((0, len(X)), (0, 0))))
+            if psi is not None:
+                columns[own] += tall_product(psi, self._coefficients)
+                spreads.append((own, self._inner.whiten(psi)))
+        shocks *= scales
+        for own, spread in spreads:
+            shocks[own] += tall_product(spread, white[len(X) :])
+        members = with_own(earlier, rows)
+        return substitute(members, recursion, shocks), substitute(members, recursion, columns)
+
+    def _sites_for(self, X: Array, among: Neighborhoods, earlier: Array) -> Iterator[tuple[Array, Array]]:
+        """Groups of the points, which are in their tree's order, and the sites that each is drawn given.
+
+        On a map, a point needs few sites once earlier points lie among those, and screen it from the rest.
+        """
+        rows, sites, wanted = among.tree.order, self.structure.neighborhoods, self.structure.prediction_neighbors
+        screened = np.zeros(len(X), bool)
+        if sites and len(X) > _COARSE_TARGETS and wanted > _FEW_SITES and among.points.shape[1] <= 3:
+            few = sites.tree.nearest(sites.locate(X[rows]), _FEW_SITES)
+            ends = among.points[earlier[:, 1]], among.locate(self.sites.X[few[:, -1]])
+            to_earlier, to_site = (np.sum((end - among.points[rows]) ** 2, axis=1) for end in ends)
+            if (screened := (to_earlier <= to_site) & (among.ranks[rows] >= _COARSE_TARGETS)).any():
+                yield screened, few[screened]
+        yield ~screened, self._around(X[rows[~screened]], wanted)
 
     def _white_size(self, X: Array) -> int:
         return len(X) + (self.features.width if self.features else 0)
 
     def covariance(self, X: Array, part: Kernel) -> Array:
-        root = self._colour(X, part, np.eye(self._white_size(X)))
+        root = self._colour(X, part, np.eye(self._white_size(X)))[0]
         return root @ root.T
 
     def deviations(self, X: Array, part: Kernel, count: int, rng: np.random.Generator) -> Array:
-        return self._colour(X, part, rng.standard_normal((self._white_size(X), count)))
+        return self.joint(X, part, count, rng)[0]
+
+    def joint(self, X: Array, part: Kernel, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        return self._colour(X, part, normals(rng, self._white_size(X), count))

@@ -16,9 +16,8 @@ from mercer.models.observations import Merged
 from mercer.models.trend import Trend, covariates
 from mercer.solvers.base import Solver
 from mercer.solvers.posterior import Posterior, Solution
-from mercer.solvers.sites import Sites
+from mercer.solvers.sites import JITTERS, Sites, with_jitter
 
-JITTERS = (1e-10, 1e-8, 1e-6, 1e-4)  # of the variance
 _LEAST_SITES_TO_DOUBT = 20
 
 
@@ -50,19 +49,6 @@ class Problem:
 
     def solve(self, sites: Sites, kernel: Kernel, noise: float) -> Posterior:
         return Posterior.solve(sites, kernel.bind(self.schema, sites.X), noise, self.solver, self.seed, sds=True)
-
-
-def with_jitter(work: Any, jitters: list[float]) -> Any:
-    """`work(jitter)` for the least of these that lets the covariance be factorised."""
-    for jitter in jitters:
-        try:
-            return work(jitter)
-        except np.linalg.LinAlgError:
-            continue
-    raise ValueError(
-        "The covariance matrix is not positive definite, even with a little noise added. If the kernel is your own, "
-        "check that it is valid in this many dimensions; otherwise allow more noise, or rescale the columns."
-    )
 
 
 def conditioned(problem: Problem, known: Parameters) -> tuple[Trend, Parameters, Posterior]:

@@ -1,0 +1,54 @@
+"""Where a field is drawn: on a grid, at the points of another domain, or at any points."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from mercer.domains import Domain, Grid
+from mercer.domains.base import as_columns, column_order, describe_columns
+from mercer.engine.memory import require_memory
+from mercer.inputs import Array, Schema, as_draw_count
+
+
+@dataclass(frozen=True)
+class Places:
+    where: Grid | Array
+    schema: Schema
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, where: Any, like: Schema | None = None) -> "Places":
+        """With `like`, the points have those columns."""
+        if not isinstance(where, Domain):
+            points, schema = as_columns(where, like, "the field")
+            return cls(points, schema, np.shape(where)[:1])
+        if not isinstance(where, Grid) and not hasattr(where, "points"):
+            raise TypeError(
+                f"{where!r} has no points of its own to draw at. Pass a Grid or an array of points, or draw a "
+                "function with sample_function."
+            )
+        shape = where.shape if isinstance(where, Grid) else (len(where.points),)
+        if like is None:
+            return cls(where if isinstance(where, Grid) else where.points, where.schema, shape)
+        if (order := column_order(where.schema, like)) is None:
+            raise ValueError(f"{where!r} has columns {describe_columns(where.schema)}, not {describe_columns(like)}.")
+        return cls(where.points[:, order], like, shape)
+
+    @property
+    def points(self) -> Array:
+        return self.where.points if isinstance(self.where, Grid) else self.where
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def count(self, n: int | None) -> int:
+        """The number of draws, if they fit."""
+        what = f"Making {as_draw_count(n):,} draws at {' by '.join(f'{size:,}' for size in self.shape)} points"
+        require_memory(16 * as_draw_count(n) * self.size, what, "Use a coarser grid, or ask for fewer draws at a time.")
+        return as_draw_count(n)
+
+    def shaped(self, draws: Array, n: int | None) -> Array:
+        return draws.reshape(self.shape if n is None else (n, *self.shape))
