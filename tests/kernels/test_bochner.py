@@ -129,7 +129,8 @@ def test_nystroem_features_beat_uniform_centres(rng):
 
 def test_nystroem_features_are_exact_at_full_rank(rng):
     X, words = rng.random((30, 3)), ["one", "bone", "tone", "stone", "ton"]
-    assert (linear := NystroemFeatures(Linear())).fit_transform(X).shape == (30, 3)
+    linear = NystroemFeatures(Linear())
+    assert linear.fit_transform(X).shape == (30, 3)
     assert_allclose(linear.function_(X), linear.transform(X))
     assert (
         max(error(linear, X), error(NystroemFeatures(ArcCosine()), X), error(NystroemFeatures(Substring()), words))

@@ -10,8 +10,36 @@ from sklearn.base import clone
 
 from mercer import kernels
 from mercer.engine.blocks import Blocks
-from mercer.inference.coordinates import Coordinates
-from mercer.kernels import RBF, Constant, Learn, Linear, Matern, Periodic, Polynomial, RationalQuadratic
+from mercer.kernels import (
+    RBF,
+    ArcCosine,
+    ArcSine,
+    Brownian,
+    BrownianBridge,
+    Constant,
+    Cosine,
+    Feature,
+    FourierSeries,
+    Laplacian,
+    Learn,
+    Linear,
+    Matern,
+    Normalized,
+    Periodic,
+    Polynomial,
+    Pullback,
+    RationalQuadratic,
+    SpectralMixture,
+    Spherical,
+    Wendland,
+    check_kernel,
+)
+from mercer.spaces.derivatives import derivative_gram
+
+
+def bent(X):
+    return np.column_stack([np.sin(X), np.sqrt(1 + X[:, 0] ** 2)])
+
 
 ROTATED = [[1.0, 0.3, 0.0], [0.3, 0.5, -0.1], [0.0, -0.1, 2.0]]
 KERNELS = [
@@ -40,7 +68,31 @@ KERNELS = [
     Learn(0.5) * RBF() * RBF(columns=0),
     (Matern() + Linear(columns=1)) ** 2,
     (RationalQuadratic(alpha=2) ** 2) ** 3 + Linear() ** 1,
+    Brownian(columns=0),
+    Brownian(start=[1, 2], columns=[0, 1]),
+    BrownianBridge(start=-1, end=1e10, columns=[1, 2]),
+    Spherical(),
+    Wendland(order=0, anisotropy="full"),
+    Wendland(lengthscale=2),
+    Wendland(order=3, dimension=5),
+    Laplacian(),
+    Laplacian(lengthscale=Learn(2), variance=3, columns=[0, 2]),
+    ArcCosine(),
+    ArcCosine(depth=3, bias=Learn(), anisotropy="none", center=1),
+    ArcSine(),
+    ArcSine(depth=3, lengthscale=Learn([1, 2, 3])),
+    FourierSeries([0, 1, 2.5], columns=1),
+    FourierSeries([[1, 0, 2], [0.5, 1, 1]], weights=Learn(2)),
+    Cosine(period=Learn(1.5), variance=2, columns=[0, 1]),
+    SpectralMixture(2),
+    Feature(bent),
+    Feature(columns=[0, 1], whiten=[[1, 0], [2, 3]]),
+    Pullback(Matern(nu=2.5) + Linear(columns=0), bent, columns=[2, 0]),
+    Pullback(Polynomial(), bent) * RBF(columns=1),
+    Normalized(Polynomial(degree=3)),
+    Normalized(Linear() + RBF(), variance=Learn(2)) * Matern(columns=0),
 ]
+OWN = [Cauchy, bent]
 
 pytestmark = [pytest.mark.parametrize("kernel", KERNELS, ids=repr), pytest.mark.filterwarnings("error")]
 
@@ -52,11 +104,8 @@ def X(rng):
     return points
 
 
-def test_it_is_symmetric_and_positive_semidefinite(kernel, X):
-    matrix = kernel(X)
-    assert_close(matrix, matrix.T, 1e-14)
-    eigenvalues = np.linalg.eigvalsh(matrix)
-    assert eigenvalues[0] > -1e-11 * eigenvalues[-1]
+def test_it_passes_check_kernel(kernel, X):
+    assert check_kernel(kernel, X).failures == {}
 
 
 def test_diagonal_cross_and_product_agree_with_the_matrix(kernel, X):
@@ -71,15 +120,20 @@ def test_compiled_tiles_agree_with_small_ones(kernel, rng):
     assert_close(kernel(X)[::9, ::9], kernel(X[::9]), 1e-12)
 
 
-@pytest.mark.parametrize("count", [30, 310])
-def test_the_pullback_matches_differences(kernel, count, rng):
-    X, weights = rng.uniform(0, 3, (count, 3)), rng.standard_normal((count, count))
-    X[1], weights = X[0], weights + weights.T
-    coordinates = Coordinates(*guessed(kernel, X), 1.0)
-    theta = rng.uniform(-0.2, 0.2, coordinates.size)
-    pulled = coordinates.at(theta)[0].gram(X).pullback(lambda rows, columns: weights[rows, columns])
-    expected = differences(lambda step: np.sum(weights * coordinates.at(theta + step)[0].gram(X).dense()), len(theta))
-    assert_close(coordinates.jacobian(theta) @ np.append(pulled, 0), expected, 2e-6)
+def test_compiled_pullbacks_agree_with_small_ones(kernel, rng):
+    X, weights = rng.uniform(0, 3, (310, 3)), np.zeros((310, 310))
+    X[9], weights[::9, ::9] = X[0], (half := rng.standard_normal((35, 35))) + half.T
+    kernel = guessed(kernel, X)[0]
+    expected = kernel.gram(X[::9]).pullback(lambda *_: weights[::9, ::9])
+    assert_close(kernel.gram(X).pullback(lambda rows, columns: weights[rows, columns]), expected, 1e-7)
+
+
+def test_mixed_input_derivatives_match_differences(kernel, X, rng):
+    kernel, (X, Y) = guessed(kernel, X)[0], (X[:20], X[20:])
+    smooth = np.array([kernel.smoothness(column) >= 1 for column in range(3)])
+    u, v = smooth * rng.standard_normal((2, 20, 3))
+    expected = differences(lambda step: derivative_gram(kernel, X, u, Y + step * v, None).dense(), 1)[0]
+    assert_close(derivative_gram(kernel, X, u, Y, v).dense() * smooth.any(), expected * smooth.any(), 1e-3)
 
 
 def test_blocks_agree_with_tiles(kernel, X, rng):
@@ -100,12 +154,25 @@ def test_its_terms_add_up_to_it(kernel, X):
         features = term.features(X) if term.features else np.ones((len(X), 1))
         return np.prod([features @ features.T, *(radial(X) for radial in term.radials)], axis=0)
 
-    assert_close(sum(map(matrix, bound(kernel, X).terms())), kernel(X), 1e-11)
+    if terms := bound(kernel, X).terms():
+        assert_close(sum(map(matrix, terms)), kernel(X), 1e-11)
+    else:
+        assert repr(kernel).startswith(("Brownian", "Arc", "Pullback"))
 
 
 def test_it_is_stationary_if_it_says_so(kernel, X):
     X = np.round(X * 1024) / 1024  # so that shifting loses no digits
     assert np.allclose(kernel(X + np.array([7.4e5, 7.2e6, 1.7e9])), kernel(X), 0, 1e-12) == kernel.stationary
+
+
+def test_its_spectrum_averages_to_it(kernel, X):
+    spectrum = bound(kernel, X).spectrum()
+    assert bool(spectrum) == kernel.stationary
+    if spectrum:
+        lags, expected = X - X[0], kernel(X, X[:1])[:, 0]
+        assert_close(spectrum.variance * np.cos(lags @ spectrum.draw(8192, 3).T).mean(axis=1), expected, 0.03)
+        frequencies, masses = spectrum.draw_with_tails(8192, 3, 0)
+        assert_close(np.cos(lags @ frequencies.T) @ masses, expected, 0.04)
 
 
 def test_equal_and_nearly_equal_rows_far_from_the_origin(kernel):
@@ -118,8 +185,8 @@ def test_equal_and_nearly_equal_rows_far_from_the_origin(kernel):
 
 def test_copies_are_the_same_kernel(kernel, X):
     copies = [
-        eval(repr(kernel), vars(kernels) | {"Cauchy": Cauchy}),
-        kernels.parse(repr(kernel), [Cauchy]),
+        eval(repr(kernel), vars(kernels) | {one.__name__: one for one in OWN}),
+        kernels.parse(repr(kernel), OWN),
         pickle.loads(pickle.dumps(kernel)),
         clone(kernel),
     ]
@@ -130,4 +197,4 @@ def test_copies_are_the_same_kernel(kernel, X):
 
 def test_a_fitted_kernel_s_repr_is_exact(kernel, X):
     fitted = guessed(kernel, X)[0]
-    assert_close(kernels.parse(repr(fitted), [Cauchy])(X), fitted.gram(X).dense(), 1e-14)
+    assert_close(kernels.parse(repr(fitted), OWN)(X), fitted.gram(X).dense(), 1e-14)

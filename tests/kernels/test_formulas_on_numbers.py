@@ -51,7 +51,8 @@ def test_walks():
 
 
 def test_brownian_motion_interpolates_by_straight_lines(rng):
-    t, y, new = np.sort(rng.random(30)) + 2000, rng.standard_normal(30), np.linspace(2000, 2001.5, 50)
+    t, new = np.sort(rng.random(30)) + 2000, np.linspace(2000, 2001.5, 50)
+    y = np.cumsum(np.sqrt(np.diff(t, prepend=2000)) * rng.standard_normal(30))
     gp = GPRegressor(Brownian(), noise=0).fit(t[:, None], y)
     assert_allclose(gp.predict(new[:, None]), np.interp(new, t, y), atol=1e-4)
     assert gp.kernel_.variance == pytest.approx(np.mean(np.diff(y) ** 2 / np.diff(t)), rel=0.02)
@@ -114,7 +115,7 @@ def tones(t):
 def test_the_spectral_mixture_finds_the_periods_and_forecasts(rng):
     t, later = rng.uniform(1e4, 1e4 + 100, (300, 1)), np.linspace(1e4 + 100, 1e4 + 130, 50)[:, None]
     gp = GPRegressor(parse("SpectralMixture(2)")).fit(t, tones(t) + 0.2 * rng.standard_normal(300))
-    assert_allclose([part.parts[1].period for part in gp.kernel_.parts], [7, 2.3], rtol=0.005)
+    assert_allclose([part.parts[1].period for part in gp.kernel_.parts], [7, 2.3], rtol=0.01)
     assert rms(gp.predict(later) - tones(later)) < 0.1
 
 

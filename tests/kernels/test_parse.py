@@ -79,7 +79,7 @@ def test_spellings(text, kernel):
         ("3", "not a kernel"),
         ("RBF(nu=1)", "nu"),
         ("RBF(lengthscale=-1)", "lengthscale"),
-        ("RBF(columns=x)", "quoted names"),
+        ("RBF(columns=x)", "text goes in quotes"),
         ("RBF() - RBF()", "Only kernels"),
         ("RBF().variance", "Only kernels"),
         ("print(1)", "no kernel named print"),

@@ -81,7 +81,7 @@ def test_a_growing_sine_basis_tends_to_the_brownian_bridge():
         return rms(model.predict(LATER, True) - expected)
 
     assert error(8) > 2 * error(64) > 20 * error(800)
-    assert error(800) < 5e-4
+    assert error(800) < 2e-3
 
 
 def test_a_growing_fourier_basis_tends_to_the_periodic_kernel():

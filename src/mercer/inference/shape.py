@@ -1,6 +1,8 @@
 """Learn a kernel's shape, but not its size: the likelihood is that of s (K + α I), at the best s."""
 
 from dataclasses import replace
+from functools import reduce
+from operator import mul
 
 import numpy as np
 
@@ -17,8 +19,8 @@ _SIZE = "the size of the covariance"
 def learn_shape(learner: Learner, kernel: Kernel, alpha: float | None) -> tuple[Kernel, float]:
     """The kernel with what it left out learned for this penalty, or along with the likeliest one, and the penalty."""
     found = _converged(_with_penalty(learner, alpha).learn(_sized(kernel)))
-    size, *leaves = found.kernel.leaves()
-    return kernel.map_leaves(lambda _: leaves.pop(0)), found.noise / size.variance if alpha is None else alpha
+    size, *factors = vars(found.kernel)["parts"]
+    return reduce(mul, factors), found.noise / size.variance if alpha is None else alpha
 
 
 def grow_shape(learner: Learner, positions: list[int], alpha: float | None) -> tuple[Kernel, float]:

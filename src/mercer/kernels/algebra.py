@@ -36,6 +36,9 @@ class Composite(Kernel):
     def map_leaves(self, change: Callable[[Leaf], Leaf]) -> Self:
         return self.with_parts([part.map_leaves(change) for part in self.parts])
 
+    def afresh(self) -> Self:
+        return self.with_parts([part.afresh() for part in self.parts])
+
     def bound_to(self, schema: Schema, X: Array) -> Self:
         return self.with_parts([part.bound_to(schema, X) for part in self.parts])
 

@@ -144,6 +144,10 @@ class Kernel(ABC):
     @abstractmethod
     def map_leaves(self, change: Callable[["Leaf"], "Leaf"]) -> Self: ...
 
+    def afresh(self) -> Self:
+        """The kernel for one fit, which may remember what it computes from one binding to the next."""
+        return self
+
     def bind(self, schema: Schema, X: Array) -> Self:
         """A copy for points with these columns, which measures from the middle of X so that offsets cost nothing."""
         bound = self.bound_to(schema, X)

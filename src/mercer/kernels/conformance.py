@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mercer.engine.threads import own_threads
 from mercer.engine.tiles import Tile
 from mercer.inputs import Array, Schema, as_seed, as_targets
 from mercer.kernels.base import Kernel, read_points
@@ -42,6 +43,7 @@ class KernelCheck:
         return "\n".join(f"Failed {test}: {why}." for test, why in self.failures.items()) or "The kernel passed."
 
 
+@own_threads()
 def check_kernel(kernel: Any, X: Any = None, *, random_state: Any = 0) -> KernelCheck:
     """Test symmetry, positive semidefiniteness, the diagonal, and the gradients in parameters and inputs.
 
@@ -120,9 +122,10 @@ def _stronger(*witnesses: Witness | None) -> Witness | None:
 
 
 def _negative_form(values: Array, schema: Schema, points: Array) -> Witness | None:
-    eigenvalues, vectors = np.linalg.eigh(values)
-    negative = eigenvalues[0] < -_ROUNDING * np.abs(eigenvalues).max()
-    return Witness(schema.table(points), vectors[:, 0], float(eigenvalues[0])) if negative else None
+    eigenvalues = np.linalg.eigvalsh(values)
+    if eigenvalues[0] >= -_ROUNDING * np.abs(eigenvalues).max():
+        return None
+    return Witness(schema.table(points), np.linalg.eigh(values)[1][:, 0], float(eigenvalues[0]))
 
 
 def _negative_wave(kernel: Kernel, schema: Schema, start: Array) -> Witness | None:
@@ -161,7 +164,7 @@ def _gradient_gap(kernel: Kernel, X: Array, rng: np.random.Generator) -> float:
     weights = (half := rng.standard_normal((len(X), len(X)))) + half.T
 
     def moved(which: int, step: Array | float) -> Kernel:
-        values = (one.value(thetas[at] + step * (at == which)) for at, one in enumerate(free))
+        values = (one.value(thetas[at] + (step if at == which else 0)) for at, one in enumerate(free))
         return kernel.map_leaves(lambda leaf: leaf.having(**{name: next(values) for name in leaf.learned}))
 
     def difference(which: int, step: Array) -> float:

@@ -44,6 +44,11 @@ class Pullback(Composite):
         columns = "" if self.features.columns is None else f", columns={show(self.features.columns)}"
         return f"Pullback({self.base.expression(digits)}, {show(self.features.phi)}{columns})"
 
+    def afresh(self) -> Self:
+        fresh = super().afresh()
+        fresh.features = self.features.afresh()
+        return fresh
+
     def bound_to(self, schema: Schema, X: Array) -> Self:
         features = self.features.bound_to(schema, X)
         mapped = features.embed(X)

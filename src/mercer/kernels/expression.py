@@ -28,37 +28,10 @@ from mercer.kernels.spde import SPDE
 from mercer.kernels.strings import Subsequence, Substring
 
 BUILT_IN = (
-    SPDE,
-    ManifoldMatern,
-    Heat,
-    ReducedRank,
-    Categorical,
-    ChiSquared,
-    MeanEmbedding,
-    Patch,
-    Subsequence,
-    Substring,
-    RBF,
-    Matern,
-    RationalQuadratic,
-    Periodic,
-    Linear,
-    Polynomial,
-    Constant,
-    Brownian,
-    BrownianBridge,
-    Spherical,
-    Wendland,
-    Laplacian,
-    ArcCosine,
-    ArcSine,
-    Cosine,
-    FourierSeries,
-    Feature,
-    Normalized,
-    Pullback,
-    Precomputed,
-)
+    ArcCosine, ArcSine, Brownian, BrownianBridge, Categorical, ChiSquared, Constant, Cosine, Feature, FourierSeries,
+    Heat, Laplacian, Linear, ManifoldMatern, Matern, MeanEmbedding, Normalized, Patch, Periodic, Polynomial,
+    Precomputed, Pullback, RBF, RationalQuadratic, ReducedRank, SPDE, Spherical, Subsequence, Substring, Wendland,
+)  # fmt: skip
 
 _DOMAINS = (Box, Circle, Interval, Polygon, Sphere, Torus)
 _OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Pow: operator.pow}

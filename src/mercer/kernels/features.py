@@ -54,6 +54,9 @@ class Feature(Leaf):
         placed = self.having(whiten=True).bind(schema, points)
         return self.having(phi=placed.phi, whiten=placed.whiten)
 
+    def afresh(self) -> Self:
+        return self.having(_memo=RowMemo())
+
     def usual_columns(self, schema: Schema) -> list[int]:
         return schema.of_kind("numbers", "dates") if self.phi is None else super().usual_columns(schema)
 
@@ -66,8 +69,7 @@ class Feature(Leaf):
         names = schema.names and tuple(schema.names[at] for at in chosen)
         own = Schema(names, tuple(schema.dates[at] for at in chosen), objects)
         # The user's own kernel never remembers: phi may have changed by its next fit.
-        same = self._memo and (self._schema.names, self._schema.dates) == (own.names, own.dates)
-        self._memo, self._schema = self._memo if same else RowMemo(), own
+        self._memo, self._schema = self._memo or RowMemo(), own
         self._size, self._steps = 1.0, np.full(len(chosen), _STEP)
         return self
 
@@ -77,7 +79,7 @@ class Feature(Leaf):
         if hasattr(self.phi, "fit") and _is_unfitted(self.phi):
             from sklearn.base import clone
 
-            self = self.having(phi=clone(self.phi).fit(self._as_given(self.select(X))))
+            self = self.having(phi=clone(self.phi).fit(self._as_given(self.select(X)))).afresh()
         if not np.ndim(self.whiten) and self.whiten:
             self = self.having(whiten=column_basis(self.raw(X)).transform * np.sqrt(len(X)))
         size = np.sqrt(np.mean(np.sum(self.embed(X) ** 2, axis=1))) or 1.0

@@ -28,7 +28,7 @@ class Estimator(BaseEstimator):
 def as_kernel(kernel: Any) -> Kernel | None:
     if kernel is not None and not isinstance(kernel, Kernel):
         raise TypeError(f"kernel must be one from mercer.kernels, such as Matern(), or None, not {kernel!r}.")
-    return kernel
+    return kernel and kernel.afresh()
 
 
 def as_solver(solver: Any) -> Solver | None:

@@ -71,7 +71,7 @@ class BayesianLinearModel(RegressorMixin, Estimator):
         self.coef_, self._spread = np.dot(root, mean), np.dot(root, spread)
         self._means, self._level = means[:-1], float(means[-1])
         self._level_sd = bool(self.fit_intercept) * float(np.sqrt(self.noise_ / weights.sum()))
-        self.kernel_ = kernel.having(variance=variance, whiten=root if np.ndim(root) else False)
+        self.kernel_ = self._kernel = kernel.having(variance=variance, whiten=root if np.ndim(root) else False)
         self.log_marginal_likelihood_ = evidence.log_likelihood(variance, self.noise_)
         self.X_train_, self._weights = points.copy(), weights
         return self
