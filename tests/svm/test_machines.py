@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from mercer import solvers
 from mercer.kernels import RBF, Linear, Polynomial
-from mercer.kernels.base import Leaf
+from mercer.kernels.leaf import Leaf
 from mercer.models.svm import SVC, SVR, OneClassSVM
 from mercer.models.svm.probability import couple
 from mercer.solvers import machines

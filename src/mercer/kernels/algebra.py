@@ -13,9 +13,10 @@ import numpy as np
 from mercer.engine.gram import Pullback
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Schema
-from mercer.kernels.base import Kernel, Leaf, Term
+from mercer.kernels.base import Kernel, Term
 from mercer.kernels.calculus import power_rule
 from mercer.kernels.dot_product import Constant, feature_product
+from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Learn
 from mercer.kernels.radial import Radial
 from mercer.kernels.spectra import Mixture, Spectrum, convolved

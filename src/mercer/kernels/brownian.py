@@ -7,7 +7,7 @@ import numpy as np
 
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Schema
-from mercer.kernels.base import Leaf
+from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import show
 from mercer.kernels.radial import column_scales
 

@@ -8,7 +8,7 @@ import numpy as np
 from mercer.engine.comparisons import unequal, weighted_sums
 from mercer.engine.pairs import Pairs
 from mercer.inputs import KINDS, Array, Schema
-from mercer.kernels.base import Leaf
+from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.radial import gaussian
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from mercer.inputs import Schema
-from mercer.kernels.base import Kernel, Leaf
+from mercer.kernels.base import Kernel
 from mercer.kernels.categorical import Categorical
+from mercer.kernels.leaf import Leaf
 from mercer.kernels.strings import Substring
 from mercer.objects import Collection
 

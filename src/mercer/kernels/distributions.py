@@ -14,7 +14,7 @@ from mercer.engine.memory import require_memory
 from mercer.engine.pairs import Pairs
 from mercer.engine.tiles import Tile
 from mercer.inputs import Array, Schema
-from mercer.kernels.base import Leaf
+from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.radial import gaussian
 from mercer.kernels.whole_objects import ObjectKernel

@@ -11,8 +11,9 @@ import numpy as np
 
 from mercer.engine.pairs import Pairs
 from mercer.inputs import KINDS, Array
-from mercer.kernels.base import Leaf, Term
+from mercer.kernels.base import Term
 from mercer.kernels.calculus import dot_product_rule, power_rule
+from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.spectra import Lines, Spectrum
 

@@ -11,8 +11,9 @@ from mercer.engine.pairs import Pairs
 from mercer.engine.progress import tick
 from mercer.engine.threads import spans
 from mercer.inputs import KINDS, Array, Schema, as_targets
-from mercer.kernels.base import Leaf, Term, read_points
+from mercer.kernels.base import Term, read_points
 from mercer.kernels.calculus import dot_product_rule
+from mercer.kernels.leaf import Leaf
 from mercer.kernels.memo import RowMemo
 from mercer.kernels.radial import column_scales
 from mercer.linalg.least_squares import column_basis

@@ -12,9 +12,10 @@ import numpy as np
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Column, Schema
 from mercer.kernels.algebra import Sum
-from mercer.kernels.base import Leaf, Term
+from mercer.kernels.base import Term
 from mercer.kernels.calculus import Jet, dot_product_rule
 from mercer.kernels.dot_product import MOST_FEATURES, feature_product
+from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.periodogram import strongest_lines
 from mercer.kernels.radial import RBF, column_scales

@@ -14,8 +14,9 @@ from mercer.domains import Box, Domain, Mesh, Sphere, Torus
 from mercer.domains.base import Rule
 from mercer.domains.manifolds import Eigenpairs, Manifold
 from mercer.engine.pairs import Pairs
-from mercer.inputs import Array, warn
-from mercer.kernels.base import Leaf, Term
+from mercer.inputs import Array, Schema, warn
+from mercer.kernels.base import Term
+from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Learn, Value, check_positive, show
 from mercer.kernels.weights import Independent
 
@@ -60,10 +61,12 @@ class _Spectral(Leaf):
     def _volume(self) -> float:
         """The manifold's measure, in length scales."""
 
-    def having(self, **attributes: Any) -> Self:
-        changed = super().having(**attributes)
-        vars(changed).pop("_spectrum", None)
-        return changed
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies may have other parameters, and so leave the spectrum behind."""
+        return {name: value for name, value in vars(self).items() if name != "_spectrum"}
+
+    def usual_columns(self, schema: Schema) -> list[int]:
+        return named_columns(self.domain, schema) or super().usual_columns(schema)
 
     @cached_property
     def _spectrum(self) -> tuple[Array, Array]:
@@ -110,8 +113,8 @@ class _Spectral(Leaf):
         if count != whole and (needed := self._terms_needed(_ALARMING_SHARE)) > count:
             warn(
                 f"The {count:,} terms of {type(self).__name__} miss detail at lengthscale={show(self.lengthscale, 4)}: "
-                f"it takes about {needed:,.0f} to hold {1 - _ALARMING_SHARE:.0%} of the variance. Raise n_terms, or use "
-                "SPDE or Matern, which suit short length scales."
+                f"it takes about {needed:,.0f} to hold {1 - _ALARMING_SHARE:.0%} of the variance. Raise n_terms, or "
+                "use SPDE or Matern, which suit short length scales."
             )
         return None
 
@@ -236,7 +239,9 @@ class ReducedRank(_Spectral):
 
     def placed(self, X: Array) -> Self:
         if len(self.positions) > 4:
-            raise ValueError(f"Waves cannot fill {len(self.positions)} columns. Give ReducedRank at most 4, or use Matern.")
+            raise ValueError(
+                f"Waves cannot fill {len(self.positions)} columns. Give ReducedRank at most 4, or use Matern."
+            )
         self = self.having(domain=self.domain or bounding_box(self, self.select(X)))
         require_domain_width(self, self.domain, self.select(X))
         if self.buffer is None:
@@ -256,7 +261,8 @@ class ReducedRank(_Spectral):
         if (outside := (np.abs(unit - 0.5) > 0.5 + self.buffer / 4).any(axis=1)).any():
             raise ValueError(
                 f"The point {self.select(X)[outside][0].tolist()} is outside the domain (points affected: "
-                f"{outside.sum():,}). Leave it out, or give ReducedRank a domain that holds it: this one has {self.domain!r}."
+                f"{outside.sum():,}). Leave it out, or give ReducedRank a domain that holds it: "
+                f"this one has {self.domain!r}."
             )
         return _eigenpairs(self._manifold, self.n_terms).functions(unit / (1 + self.buffer))
 
@@ -293,6 +299,15 @@ def bounding_box(kernel: Leaf, points: Array) -> Box:
     lower, upper = points.min(axis=0), points.max(axis=0)
     margin = (lower == upper) * ((upper - lower).max() or np.max(kernel.lengthscale)) / 2  # type: ignore[attr-defined]
     return Box(*zip(lower - margin, upper + margin, strict=True))
+
+
+def named_columns(domain: Domain | None, schema: Schema) -> list[int]:
+    """Those that a box names, if the points' columns have names."""
+    return (
+        schema.positions(domain.schema.names)
+        if isinstance(domain, Box) and domain.schema.names and schema.names
+        else []
+    )
 
 
 def require_domain_width(kernel: Leaf, domain: Domain, points: Array) -> None:

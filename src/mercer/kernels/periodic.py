@@ -9,9 +9,10 @@ from scipy.special import ive
 
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array
-from mercer.kernels.base import Leaf, Term
+from mercer.kernels.base import Term
 from mercer.kernels.calculus import radial_rule
 from mercer.kernels.dot_product import MOST_FEATURES, feature_product
+from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.periodogram import strongest_periods
 from mercer.kernels.radial import column_scales, gaussian

@@ -8,7 +8,7 @@ import numpy as np
 from mercer.engine.pairs import Pairs
 from mercer.engine.threads import spans
 from mercer.inputs import KINDS, Array, Schema, as_points, one_each
-from mercer.kernels.base import Leaf
+from mercer.kernels.leaf import Leaf
 from mercer.linalg.cholesky import semidefinite_root
 from mercer.linalg.pivoting import random_pivots
 

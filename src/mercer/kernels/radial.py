@@ -12,8 +12,9 @@ from mercer.engine.pairs import Pairs
 from mercer.engine.simd import exp
 from mercer.engine.tiles import CompiledTile
 from mercer.inputs import Array
-from mercer.kernels.base import Leaf, Term
+from mercer.kernels.base import Term
 from mercer.kernels.calculus import bend_from_slope, is_differentiable, radial_rule, slope_and_bend
+from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value, show, whitening
 from mercer.kernels.spectra import Isotropic, Spectrum, hankel_density, hankel_mass, inverted
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Schema
-from mercer.kernels.base import Leaf, Term
+from mercer.kernels.base import Term
+from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import show
 
 

@@ -16,8 +16,8 @@ from mercer.domains.meshing import box_mesh, region_mesh, sphere_mesh
 from mercer.engine.memory import require_memory
 from mercer.engine.pairs import Diagonal, Pairs
 from mercer.inputs import Array, Schema, warn
-from mercer.kernels.base import Leaf
-from mercer.kernels.manifold import bounding_box, require_domain_width
+from mercer.kernels.leaf import Leaf
+from mercer.kernels.manifold import bounding_box, named_columns, require_domain_width
 from mercer.kernels.parameters import Clues, Free, Learn, Value, check_positive, show, whitening
 from mercer.kernels.whittle import Elements, Operator, Whittle
 
@@ -92,10 +92,12 @@ class SPDE(Leaf):
         if not all(callable(rule) for rule in (self.stretch, self.amplitude) if rule is not None):
             raise TypeError("The stretch and the amplitude of SPDE must be functions of an array of points.")
 
-    def having(self, **attributes: Any) -> Self:
-        changed = super().having(**attributes)
-        vars(changed).pop("_field", None)
-        return changed
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies may have other parameters, and so leave the factorisations behind."""
+        return {name: value for name, value in vars(self).items() if name != "_field"}
+
+    def usual_columns(self, schema: Schema) -> list[int]:
+        return named_columns(self.domain, schema) or super().usual_columns(schema)
 
     def placed(self, X: Array) -> Self:
         """With the mesh settled for good, so that a fitted kernel is the same wherever it is used."""
@@ -189,14 +191,17 @@ class SPDE(Leaf):
         spacing, extent = self.resolution or self.mesh.spacing, _extent(self.domain)
         upper = min(spacing * self._most_cells_per_length, 100 * extent)
         start = min(_CELLS_PER_LENGTH * spacing, extent / 4, upper / 2)
-        asked = np.ndim(getattr(self.asked[name], "start", None))
+        asked = np.ndim(getattr(self.asked[name], "start", 0.0))
         dimensions = max(("none", "axes", "full").index(self.anisotropy), asked)
         starts = np.full(_dimension(self.domain), start) if dimensions else start
         form: Any = ("common", "each", "matrix")[dimensions]
         return Free(np.diag(starts) if dimensions == 2 else starts, min(spacing, start) / 4, upper, form)
 
     def typical_value(self, selected: Array) -> float:
-        return self.variance * float(np.mean(_factors(self.amplitude, selected[:: len(selected) // 256 + 1]) ** 2))
+        return self.variance * float(np.mean(self._amplitudes(selected[:: len(selected) // 256 + 1]) ** 2))
+
+    def _amplitudes(self, selected: Array) -> Array:
+        return _factors(self.amplitude, self.domain, self._on_mesh(selected))
 
     def mean_variance(self, X: Array) -> float:
         """The nominal one, which needs no factorisation."""
@@ -224,7 +229,7 @@ class SPDE(Leaf):
         selected = self.select(X)
         remedy = f"Leave it out, or give SPDE a domain that holds it: this one has {self.domain!r}."
         corners, shares = self.mesh.locate(self._on_mesh(selected), remedy)
-        return np.hstack([corners, shares * _factors(self.amplitude, selected)[:, None]])
+        return np.hstack([corners, shares * self._amplitudes(selected)[:, None]])
 
     def _hats(self, embedded: Array) -> sparse.csr_array:
         corners, shares = np.hsplit(embedded, 2)
@@ -256,7 +261,9 @@ class SPDE(Leaf):
 
     def draw(self, count: int, rng: np.random.Generator) -> Rule:
         """Exact draws from the prior, as a function that gives a column for each."""
-        require_memory(32 * count * len(self.mesh.vertices), f"Making {count:,} draws on {self.mesh!r}", "Ask for fewer.")
+        require_memory(
+            32 * count * len(self.mesh.vertices), f"Making {count:,} draws on {self.mesh!r}", "Ask for fewer."
+        )
         values = self._field.draw(count, rng)
         return lambda X: self._hats_at(X) @ values
 
@@ -289,13 +296,13 @@ def _elements(
         if not region.intersection(core).area:
             raise ValueError("The barriers of SPDE cover its whole domain.")
         mesh = region_mesh(region, resolution, core)
-    centres = domain.points_at(mesh.centres) if isinstance(domain, Sphere) else mesh.centres
-    return Elements(mesh, _factors(stretch, centres))
+    return Elements(mesh, _factors(stretch, domain, mesh.centres))
 
 
-def _factors(rule: Rule | None, points: Array) -> Array:
+def _factors(rule: Rule | None, domain: Domain | None, points: Array) -> Array:
     if rule is None:
         return np.ones(len(points))
+    points = domain.points_at(points) if isinstance(domain, Sphere) else points
     factors, name = np.asarray(rule(points), float), getattr(rule, "__name__", "function")
     if factors.shape != (len(points),):
         raise ValueError(f"In SPDE, {name} must give one number for each of {len(points)} points, not {factors.shape}.")

@@ -10,8 +10,9 @@ from scipy import sparse
 
 from mercer.inputs import Array
 from mercer.kernels.algebra import Product, Sum
-from mercer.kernels.base import Kernel, Leaf
+from mercer.kernels.base import Kernel
 from mercer.kernels.dot_product import Constant
+from mercer.kernels.leaf import Leaf
 
 
 class Slope(NamedTuple):

@@ -11,7 +11,7 @@ from mercer.engine.bags import Bags
 from mercer.engine.gram import Gram
 from mercer.engine.pairs import Diagonal, Pairs
 from mercer.inputs import Array, Schema
-from mercer.kernels.base import Leaf
+from mercer.kernels.leaf import Leaf
 from mercer.linalg.cholesky import semidefinite_root
 from mercer.objects import objects_of
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mercer.inputs import Array
 from mercer.kernels import Kernel
-from mercer.kernels.base import Leaf
+from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Learn
 from mercer.solvers.dynamics import Process
 

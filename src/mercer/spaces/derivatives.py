@@ -8,7 +8,8 @@ import numpy as np
 from mercer.engine.gram import Gram
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Schema
-from mercer.kernels.base import Kernel, Leaf
+from mercer.kernels.base import Kernel
+from mercer.kernels.leaf import Leaf
 
 
 class Differentiated(Kernel):

@@ -14,7 +14,7 @@ from mercer.inference.learning import Learner
 from mercer.inference.optimiser import Minimum
 from mercer.inputs import Array, Schema, as_points, warn
 from mercer.kernels import Kernel, Learn
-from mercer.kernels.base import Leaf
+from mercer.kernels.leaf import Leaf
 from mercer.linalg.cholesky import semidefinite_root
 from mercer.models.gp.doubts import doubt_given_values
 from mercer.models.gp.fitting import JITTERS, with_jitter
