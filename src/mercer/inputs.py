@@ -278,7 +278,9 @@ def _cells(column: Any, always: bool) -> list[Any]:
         return list(array)
     if array.dtype.kind not in "OUT":
         return array[: None if always else 0].tolist()
-    return np.where(pd.isna(array), None, array.astype(object)).tolist()
+    cells = array.astype(object)
+    cells[pd.isna(array)] = None
+    return cells.tolist()
 
 
 def _require_match(schema: Schema, like: Schema, owner: str) -> None:

@@ -8,7 +8,7 @@ object: a model's schema holds those it was fitted to, and freshly read points h
 
 import hashlib
 import threading
-from collections.abc import Iterator, Sequence, ValuesView
+from collections.abc import Iterable, Iterator, Sequence, ValuesView
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -37,7 +37,7 @@ class Memo:
 
     room: float = 0.0
     """In bytes."""
-    codes: NDArray[Any] | None = None
+    codes: NDArray[Any] = field(default_factory=lambda: np.empty(0))
     tables: dict[str, Any] = field(default_factory=dict)
 
 
@@ -89,8 +89,7 @@ class Collection:
 
     def holding(self, codes: NDArray[Any]) -> Self:
         """A collection of this kind for the objects with these codes."""
-        found = (_entries.get(code) for code in np.unique(codes).tolist())
-        return type(self)(self.kind, [entry.value for entry in found if entry], len(codes))
+        return type(self)(self.kind, [entry.value for entry in holders(codes)], len(codes))
 
 
 _WANTED = {"text": "strings", "words": "lists of strings", "arrays": "arrays of finite numbers, none of them empty"}
@@ -124,6 +123,11 @@ def objects_of(codes: NDArray[Any]) -> list[Any]:
         raise ValueError(f"These points refer to objects that are no longer held. {_FOREIGN}") from None
 
 
+def holders(codes: NDArray[Any]) -> list[_Entry]:
+    """The objects behind any codes among these numbers stay available for as long as the result is kept."""
+    return [entry for code in np.unique(codes).tolist() if (entry := _entries.get(code))]
+
+
 def is_sequence(cell: Any) -> bool:
     return isinstance(cell, list | tuple) or bool(getattr(cell, "shape", ()))
 
@@ -136,7 +140,7 @@ def is_table(X: Any) -> bool:
     return any(strings) and (not all(strings) or all(len(row) == 1 for row in X))
 
 
-def kind_of(cells: Sequence[Any]) -> str | None:
+def kind_of(cells: Iterable[Any]) -> str | None:
     """The kind of the first cell that shows one, or `None` if that is no object."""
     for cell in cells:
         if isinstance(cell, str):

@@ -19,6 +19,7 @@ from mercer import RKHS, SVC, SVR, GPRegressor, KernelPCA, KernelRidge, OneClass
 from mercer.inputs import as_points
 from mercer.kernels import RBF, Categorical, MeanEmbedding, Substring
 from mercer.objects import objects_of
+from mercer.spaces import Derivative
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -143,6 +144,28 @@ def test_functions_of_different_strings_share_a_space(rng):
     difference = RKHS(kernel).function(X, np.ones(5)) - RKHS(kernel).function(Y, np.ones(6))
     assert difference.norm() ** 2 == pytest.approx(kernel(X).sum() + kernel(Y).sum() - 2 * kernel(X, Y).sum())
     assert difference("acgt") == pytest.approx(kernel(["acgt"], X).sum() - kernel(["acgt"], Y).sum())
+
+
+def test_a_drawn_function_remembers_the_strings_that_it_met(rng):
+    draw = GPRegressor(Substring(variance=1), noise=0.1).fit(*genes(rng, 10)).sample_functions(random_state=0)
+    first = draw(["acca", "gattaca"])
+    assert_close(draw(["ttt", "gattaca", "acca"])[:0:-1], first, 1e-6)
+
+
+def test_slopes_in_the_numbers_of_a_mixed_frame(rng):
+    (X, y), new = fields(rng, 40), fields(rng, 3)[0].assign(gene=["a", "cc", "gat"])
+    gp = GPRegressor(RBF() * Categorical(columns="soil") + Substring(columns="gene"), noise=0.01)
+    gp.fit(X.assign(gene=genes(rng, 40)[0]), y)
+    expected = gp.predict(new.assign(depth=new.depth + 0.5)) - gp.predict(new.assign(depth=new.depth - 0.5))
+    assert_close(gp.predict(Derivative(new, "depth"), return_std=True)[0], expected, 1e-4)
+
+
+def test_a_categorical_kernel_is_a_random_effect_in_a_linear_model(rng):
+    X, y = fields(rng, 30)
+    kernel, design = Categorical(columns="soil", lengthscale=0.2, variance=2), np.column_stack([np.ones(30), X.depth])
+    weighted = np.linalg.solve(kernel(X) + 0.5 * np.eye(30), design).T
+    model = mercer.LinearModel("y ~ depth", kernel=kernel, noise=0.5).fit(X.assign(y=y))
+    assert_close([model.intercept_, *model.coef_], np.linalg.solve(weighted @ design, weighted @ y), 1e-8)
 
 
 def test_the_tests_take_strings_and_labels_with_no_kernel(rng):

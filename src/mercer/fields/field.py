@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mercer.domains import Domain, Grid
-from mercer.domains.base import as_columns
+from mercer.domains import Domain
+from mercer.domains.base import on_line
 from mercer.engine.progress import progress
 from mercer.engine.threads import own_threads
 from mercer.fields.choice import choose
@@ -16,6 +16,7 @@ from mercer.fields.places import Places
 from mercer.fields.samplers import generator, wave_count
 from mercer.inputs import Array, Schema, as_draw_count
 from mercer.kernels import Kernel
+from mercer.kernels.base import read_points
 from mercer.kernels.draws import FREQUENCIES, prior_draws
 from mercer.spaces.functions import Function, as_function
 
@@ -53,12 +54,12 @@ class GaussianField:
 
     def sample(self, where: Any, n: int | None = None, random_state: Any = None) -> Array:
         """Joint draws at points, or on a `Grid` or a mesh, in its shape. With `n`, a first axis counts the draws."""
-        Places.of(where).count(n)
+        Places.of(where, kernel=self.kernel).count(n)
         return self.simulator(where).sample(n, random_state)
 
     def simulator(self, where: Any) -> "Simulator":
         """What `sample` prepares: it says which method was chosen, and draws again at no further set-up."""
-        return Simulator(self, Places.of(where))
+        return Simulator(self, Places.of(where, kernel=self.kernel))
 
     def sample_function(
         self, domain: Any, n: int | None = None, random_state: Any = None, *, waves: int = FREQUENCIES
@@ -67,7 +68,11 @@ class GaussianField:
 
         `domain`, or some points, gives the columns. A stationary kernel's draws are sums of so many random `waves`.
         """
-        X, schema = (domain.quadrature(16).points, domain.schema) if isinstance(domain, Domain) else as_columns(domain)
+        X, schema = (
+            (domain.quadrature(16).points, domain.schema)
+            if isinstance(domain, Domain)
+            else read_points(on_line(domain), self.kernel)
+        )
         rule = prior_draws(self.kernel.bind(schema, X), X, as_draw_count(n), generator(random_state), wave_count(waves))
         mean, columns = self.mean_on(schema).at, 0 if n is None else slice(None)
         return Function(lambda X: (mean(X)[:, None] + rule(X))[:, columns], schema)
@@ -76,7 +81,7 @@ class GaussianField:
         """The field given y = u(X) + errors. `noise` is their variance: a number, or one for each row."""
         from mercer.fields.conditional import ConditionedField
 
-        return ConditionedField(self, *as_columns(X), y, noise)
+        return ConditionedField(self, *read_points(on_line(X), self.kernel), y, noise)
 
     def covariance_operator(self, domain: Any) -> CovarianceOperator:
         return CovarianceOperator(self.kernel, domain)
@@ -115,13 +120,12 @@ class Simulator:
 
     def __init__(self, field: GaussianField, places: Places) -> None:
         places.count(None)
-        self._places, where = places, places.where
+        self._places = places
         if not places.size:
             raise ValueError("There are no points to draw at.")
-        middle = np.array([[np.median(axis) for axis in where.axes]]) if isinstance(where, Grid) else where
         self._mean = field.mean_on(places.schema).at(places.points) if callable(field.mean) else field.mean
         with progress("Preparing to draw"), own_threads():
-            self.sampler = choose(field.kernel.bind(places.schema, middle), where, places.schema)
+            self.sampler = choose(field.kernel.bind(places.schema, places.outline), places.where, places.schema)
         self.method, self.error = self.sampler.method, self.sampler.error
 
     def __repr__(self) -> str:

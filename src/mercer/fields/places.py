@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mercer.domains import Domain, Grid
-from mercer.domains.base import as_columns, column_order, describe_columns
+from mercer.domains.base import as_columns, column_order, describe_columns, tensor_points
 from mercer.engine.memory import require_memory
 from mercer.inputs import Array, Schema, as_draw_count
 
@@ -19,11 +19,11 @@ class Places:
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, where: Any, like: Schema | None = None) -> "Places":
-        """With `like`, the points have those columns."""
+    def of(cls, where: Any, like: Schema | None = None, kernel: Kernel | None = None) -> "Places":
+        """With `like`, the points have those columns. Otherwise they are read as `kernel` takes them."""
         if not isinstance(where, Domain):
-            points, schema = as_columns(where, like, "the field")
-            return cls(points, schema, np.shape(where)[:1])
+            points, schema = as_columns(where, like, "the field") if like else read_points(on_line(where), kernel)
+            return cls(points, schema, (len(points),) if is_sequence(where) or np.ndim(where) else ())
         if not isinstance(where, Grid) and not hasattr(where, "points"):
             raise TypeError(
                 f"{where!r} has no points of its own to draw at. Pass a Grid or an array of points, or draw a "
@@ -39,6 +39,14 @@ class Places:
     @property
     def points(self) -> Array:
         return self.where.points if isinstance(self.where, Grid) else self.where
+
+    @property
+    def outline(self) -> Array:
+        """Enough of the points to bind a kernel to."""
+        if not isinstance(self.where, Grid):
+            return self.where
+        along = max(int(1024 ** (1 / len(self.shape))), 2)
+        return tensor_points([np.linspace(axis[0], axis[-1], min(len(axis), along)) for axis in self.where.axes])
 
     @property
     def size(self) -> int:

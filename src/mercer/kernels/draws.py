@@ -19,6 +19,7 @@ from mercer.kernels.derived import Pullback
 from mercer.kernels.dot_product import Constant
 from mercer.kernels.spectra import Spectrum, SpectrumOutOfReach, convolved
 from mercer.linalg.cholesky import semidefinite_root
+from mercer.objects import holders
 
 Draws: TypeAlias = Callable[[Array], Array]
 """From (points, all columns) to (points, draws)."""
@@ -85,6 +86,7 @@ class _Remembered:
     def __init__(self, kernel: Kernel, width: int, count: int, rng: np.random.Generator) -> None:
         self._kernel, self._rng, self._lock = kernel, rng.spawn(1)[0], threading.Lock()
         self._points, self._root, self._normals = np.empty((0, width)), np.empty((0, 0)), np.empty((0, count))
+        self._objects: list[object] = []
 
     def __call__(self, X: Array) -> Array:
         with self._lock:
@@ -105,5 +107,6 @@ class _Remembered:
         loadings = np.hstack([loadings, root])
         self._root = np.vstack([np.pad(self._root, ((0, 0), (0, len(kept)))), loadings[kept]])
         self._points = np.vstack([self._points, X[kept]])
+        self._objects += holders(X[kept][:, self._kernel.discrete_columns()])
         self._normals = np.vstack([self._normals, self._rng.standard_normal((len(kept), self._normals.shape[1]))])
         return loadings @ self._normals

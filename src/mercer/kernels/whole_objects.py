@@ -45,7 +45,7 @@ class ObjectKernel(Leaf):
         self.landmarks, self.memo = known.holding(np.sort(known.codes)[:_LANDMARKS]), known.memo
         return self
 
-    def embed(self, X: Array) -> Bags:
+    def embed(self, X: Array) -> Any:
         codes = X[:, self.positions[0]]
         if (tabulated := self._tabulated()) is not None and np.isin(codes, self.memo.codes).all():
             return tabulated[np.searchsorted(self.memo.codes, codes)]
@@ -54,7 +54,7 @@ class ObjectKernel(Leaf):
     def _tabulated(self) -> Bags | None:
         """All the objects of a fit, if their matrix is kept. Then their last `sizes` are their rows in it."""
         memo = self.memo
-        if memo.codes is None or self._learns_shape:
+        if not len(memo.codes) or self._learns_shape:
             return None
         unit, size = self.having(variance=1.0), 8 * len(memo.codes) ** 2
         if repr(unit) not in memo.tables and size <= memo.room:

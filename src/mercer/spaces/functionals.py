@@ -13,9 +13,10 @@ import numpy as np
 from scipy import sparse
 
 from mercer.domains import Domain, as_domain
-from mercer.domains.base import Quadrature, as_columns, column_order, describe_columns
-from mercer.inputs import Array, Column, Schema, warn
+from mercer.domains.base import Quadrature, as_columns, column_order, describe_columns, on_line
+from mercer.inputs import Array, Column, Schema, as_points, warn
 from mercer.kernels import Kernel
+from mercer.objects import is_sequence
 from mercer.spaces.atoms import Atoms
 from mercer.spaces.derivatives import require_smooth
 from mercer.spaces.functions import Function, as_function
@@ -80,11 +81,15 @@ class Evaluation(Functional):
         return f(self.X)
 
     def anchor(self) -> tuple[Schema, Array]:
-        return as_columns(self.X)[::-1]
+        return as_points(on_line(self.X), objects=True)[::-1]
+
+    def _points(self, schema: Schema) -> Array:
+        self._read = as_columns(self.X, schema)[0]  # kept, since it holds any objects that the atoms refer to
+        return self._read
 
     def atoms(self, kernel: Kernel, schema: Schema, least: int = 256) -> Atoms:
-        points = as_columns(self.X, schema)[0]
-        return Atoms.of(points, shape=np.shape(self.X)[:1])
+        points = self._points(schema)
+        return Atoms.of(points, shape=(len(points),) if is_sequence(self.X) or np.ndim(self.X) else ())
 
 
 class Derivative(Evaluation):
@@ -98,7 +103,7 @@ class Derivative(Evaluation):
         return slopes if np.ndim(self.X) else slopes[0]
 
     def atoms(self, kernel: Kernel, schema: Schema, least: int = 256) -> Atoms:
-        points, columns = as_columns(self.X, schema)[0], self._columns(schema)
+        points, columns = self._points(schema), self._columns(schema)
         for column in columns:
             require_smooth(kernel, schema, column)
         directions = np.tile(np.eye(schema.width)[columns], (len(points), 1))

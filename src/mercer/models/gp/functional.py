@@ -122,6 +122,7 @@ class FunctionalGP(Estimator):
         noise = np.concatenate([entry.variances(entry.noise) for entry in entries])
         self._readings = [*self._readings, Readings(atoms, values_of(entries).copy(), noise)]
         self.noise_ = [*self.noise_, *(entry.noise for entry in entries)]
+        self.schema_ = self.schema_.holding(np.vstack([self._extent, *(one.atoms.points for one in self._readings)]))
         for name in derived(self) - {"_prior"}:
             delattr(self, name)
         assert self._conditioned

@@ -110,7 +110,9 @@ def kernel_inputs(kernel: Kernel, X: Any, has_formula: bool) -> tuple[Kernel, Ar
 
     if not (used := list(dict.fromkeys(name for leaf in kernel.leaves() for name in named(leaf)))):
         raise ValueError("With a formula, say which columns the kernel acts on, as in Matern(columns=['x', 'y']).")
-    return kernel.map_leaves(lambda leaf: leaf.having(columns=named(leaf) or None)), *as_points(frame[used])
+    return kernel.map_leaves(lambda leaf: leaf.having(columns=named(leaf) or None)), *as_points(
+        frame[used], objects=True
+    )
 
 
 def fit_correlated(
