@@ -45,7 +45,7 @@ def assert_ensemble(draws, covariance, slack=0.0):
         (Matern(lengthscale=TURN @ np.diag([0.1, 0.03]) @ TURN.T), (23, 19), "circulant"),
         (RBF(lengthscale=TURN @ np.diag([2.0, 0.7]) @ TURN.T), (23, 19), "long waves"),
         (RBF(lengthscale=[2.0, 0.5], columns=[1, 0]), (23, 19), "long waves"),
-        (Matern(nu=0.5, lengthscale=0.1, columns=0) * RBF(lengthscale=0.4, columns=1), (21, 20), "circulant"),
+        (Matern(nu=0.5, lengthscale=0.02, columns=0) * RBF(lengthscale=0.35, columns=1), (21, 20), "circulant"),
         (Matern(nu=0.5, lengthscale=0.1), (8, 9, 7), "circulant"),
         (Matern(lengthscale=0.1), (21, 1, 20), "circulant"),
     ],

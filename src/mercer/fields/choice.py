@@ -9,11 +9,12 @@ from mercer.domains import Grid
 from mercer.engine.lattice import Lattice
 from mercer.fields.circulant import embedding
 from mercer.fields.samplers import Dense, Sampler, Superposition, Weights, approximate
-from mercer.inputs import Array, Schema
+from mercer.inputs import Array, Schema, warn
 from mercer.kernels import Constant, Kernel, Product, Sum
 from mercer.solvers.sites import distinct_rows
 
 _FEW, _MOST_DENSE = 400, 4000
+_NEARLY_EXACT, _ACCEPTABLE = 1e-6, 0.05
 
 
 def independent_parts(kernel: Kernel, scale: float = 1.0) -> Iterator[Kernel]:
@@ -37,25 +38,30 @@ def choose(kernel: Kernel, where: Grid | Array, schema: Schema) -> Sampler:
 
 
 def _for_part(kernel: Kernel, where: Grid | Array, schema: Schema) -> Sampler:
-    used = kernel.used_columns()
-    terms = kernel.terms()
+    used, terms = sorted(kernel.used_columns()), kernel.terms()
     if hasattr(kernel, "draw") or (terms and not any(term.radials for term in terms)):
         return Weights(kernel, _listed(where))
-    if isinstance(where, Grid) and len(used) == schema.width and prod(where.shape) > _FEW and kernel.stationary:
+    lattice = None
+    if isinstance(where, Grid) and kernel.stationary and len(used) == schema.width and prod(where.shape) > _FEW:
         lattice = _regular(where)
-        if lattice and (sampler := embedding(kernel, lattice, schema)):
-            return sampler
-        X = where.points
-        return Dense(kernel, X) if len(X) <= _MOST_DENSE else approximate(kernel, X)
-    X = _listed(where)
-    distinct, places = distinct_rows(X[:, used])
-    X = X[distinct]
+    if lattice and (sampler := embedding(kernel, lattice, schema)):
+        return sampler
+    distinct, places = distinct_rows(_listed(where)[:, used])
+    X = _listed(where)[distinct]
     if len(X) <= _MOST_DENSE:
         return Superposition([Dense(kernel, X)], places)
-    lattice = Lattice.through(X[:, used]) if kernel.stationary and len(used) <= 3 else None
-    if lattice and (sampler := embedding(kernel, lattice, schema)):
-        return Superposition([sampler], lattice.cells(X[:, used])[places])
-    return Superposition([approximate(kernel, X)], places)
+    if not lattice and kernel.stationary and len(used) <= 3:
+        lattice = Lattice.through(X[:, used])
+        if lattice and (sampler := embedding(kernel, lattice, schema)):
+            return Superposition([sampler], lattice.cells(X[:, used])[places])
+    sampler = approximate(kernel, X)
+    if sampler.error > (_NEARLY_EXACT if lattice else _ACCEPTABLE):
+        why = "has no positive embedding of an affordable size" if lattice else "is hard to draw at so many points"
+        warn(
+            f"{kernel.expression(4)} {why}, so these draws are approximate, by {sampler!r}. Draws are exact at up "
+            f"to {_MOST_DENSE:,} points, and on a regular Grid with a Matern, RBF or RationalQuadratic kernel."
+        )
+    return Superposition([sampler], places)
 
 
 def _listed(where: Grid | Array) -> Array:

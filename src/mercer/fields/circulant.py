@@ -102,7 +102,7 @@ class Octave(Root):
 
 def embedding(kernel: Kernel, lattice: Lattice, schema: Schema) -> Sampler | None:
     """An exact sampler for a stationary kernel, unless none fits. The lattice spans the columns that it uses."""
-    used, origin = kernel.used_columns(), np.zeros((1, schema.width))
+    used, origin = sorted(kernel.used_columns()), np.zeros((1, schema.width))
     kernel = kernel.bind(schema, origin)
 
     def covariance(differences: Array) -> Array:

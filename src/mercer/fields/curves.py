@@ -17,7 +17,7 @@ from mercer.fields.operator import require_terms_or_share, terms_for
 from mercer.inputs import Array, Schema, as_targets, require_finite
 
 _SIZES = (4, 5, 6, 8, 10, 13, 16, 20, 25, 32)  # of the spline bases to try
-_MOST_STEPS, _SETTLED = 500, 1e-5  # of EM, and its gain in log likelihood per value
+_MOST_STEPS, _SETTLED = 200, 1e-4  # of EM, and its gain in log likelihood per value
 
 
 class CurveComponents(KarhunenLoeve):
@@ -106,7 +106,7 @@ def _from_scattered(
             fits.append(
                 _MixedModel(np.pad(np.quantile(distinct, np.linspace(0, 1, size - 2)), 3, "edge"), times, values)
             )
-            if len(fits) - np.argmin([fit.criterion for fit in fits]) > 3:
+            if len(fits) - np.argmin([fit.criterion for fit in fits]) > 2:
                 break
     fit, interval = min(fits, key=lambda one: one.criterion), Interval(distinct[0], distinct[-1])
     interval.schema = schema

@@ -20,7 +20,7 @@ from mercer.spaces.functions import Expansion
 from mercer.spaces.lebesgue import Lp
 
 _ACCEPTABLE = 0.03
-_SETTLED = {1: 1e-6, 2: 2e-3}  # relative changes of ⟨Kf, f⟩ at which refinement stops, by dimension
+_SETTLED = {1: 1e-5, 2: 2e-3}  # relative changes of ⟨Kf, f⟩ at which refinement stops, by dimension
 _NODES = (1024, 4096, 16_384, 65_536)
 _GAUSS_NODES = {1: 10, 2: 8, 3: 6}
 
@@ -31,7 +31,7 @@ class CovarianceOperator:
     def __init__(self, kernel: Kernel, domain: Any) -> None:
         self.domain = as_domain(domain)
         self.space = Lp(self.domain)
-        self.kernel = kernel.bind(self.domain.schema, self.domain.quadrature(16).points)
+        self.kernel = kernel.bind(self.domain.schema, self.domain.quadrature().points)
 
     def __repr__(self) -> str:
         return f"the covariance operator of {self.kernel} on {self.space!r}"

@@ -10,7 +10,7 @@ from mercer.engine.draws import normals, substitute
 from mercer.engine.memory import require_memory
 from mercer.engine.progress import tick
 from mercer.engine.threads import spans
-from mercer.inputs import Array, as_seed, warn
+from mercer.inputs import Array, as_seed
 from mercer.kernels import Kernel
 from mercer.kernels.draws import prior_draws
 from mercer.linalg.cholesky import semidefinite_root
@@ -25,7 +25,7 @@ EXACT = 1e-8
 _NUMBERS_AT_ONCE, _POINTS_AT_ONCE = 1 << 24, 1 << 14
 _MOST_CENTRES, _LOW_RANK_ERROR = 1500, 1e-6
 _NEIGHBORS, _MOST_PAIRS, _PROBES = (30, 60, 120), 4e9, 16
-_GOAL, _ACCEPTABLE = 0.02, 0.05
+_GOAL = 0.02
 
 
 class Sampler(ABC):
@@ -104,7 +104,7 @@ class Dense(Root):
         probes = slice(None, None, len(X) // 64 + 1)
         missed = np.abs(self._root[probes] @ self._root.T - matrix[probes]).max()
         self.error = float(missed / (matrix.diagonal().max() or 1.0))
-        if not abs(self.error) <= _LOW_RANK_ERROR:
+        if not self.error <= _LOW_RANK_ERROR:
             raise ValueError(
                 f"{kernel} is not positive definite at these points, so no field has it as its covariance. If the "
                 f"kernel is your own, check that it is valid in {X.shape[1]} dimensions."
@@ -170,11 +170,6 @@ def approximate(kernel: Kernel, X: Array) -> Sampler:
             tick(f"trying {neighbors} neighbours")
             found = with_jitter(partial(Vecchia, kernel, X, among, min(neighbors, len(X) - 1)), JITTERS)
             best = min(found, best, key=lambda one: one.error)
-    if best.error > _ACCEPTABLE:
-        warn(
-            f"The covariances of these draws are off by up to {best.error:.0%} of the variance. Draws are exact on a "
-            "regular Grid, or at up to 4,000 points; those of sample_function are right on average at any number."
-        )
     return best
 
 
