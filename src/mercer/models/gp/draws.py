@@ -1,16 +1,12 @@
 """Posterior draws as functions, by Matheron's rule: a prior draw, corrected by the fit to its own errors."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mercer.engine.memory import require_memory
 from mercer.engine.progress import progress
 from mercer.engine.threads import own_threads
 from mercer.inputs import Array, as_draw_count, as_seed
-from mercer.kernels.draws import prior_draws
-from mercer.solvers.posterior import Posterior
 from mercer.spaces.functions import Function
 
 if TYPE_CHECKING:
@@ -20,14 +16,9 @@ if TYPE_CHECKING:
 def sample_functions(gp: "GPRegressor", n: int | None, random_state: Any) -> Function:
     """What `GPRegressor.sample_functions` does."""
     posterior, trend, mean, scales = gp._posterior, gp._trend, gp.function_, gp.target_scale_
-    sites, kernel, rng = posterior.sites, posterior.kernel, np.random.default_rng(as_seed(random_state))
-    count = as_draw_count(n) * len(scales)
-    require_memory(80 * count * len(sites), f"Conditioning {count:,} draws on {len(sites):,} rows", "Ask for fewer.")
+    count, kernel = as_draw_count(n) * len(scales), posterior.kernel
     with progress("Sampling"), own_threads():
-        prior = prior_draws(kernel, sites.X, count, rng)
-        noise = np.sqrt(sites.noise(posterior.noise))[:, None] * rng.standard_normal((len(sites), count))
-        imagined = replace(sites, columns=np.hstack([prior(sites.X) + noise, sites.trend]), target_count=count)
-        fit = Posterior.solve(imagined, kernel, posterior.noise, posterior.solver, gp._seed, sds=False)
+        prior, fit = posterior.imagined(count, np.random.default_rng(as_seed(random_state)))
 
     def at(X: Array) -> Array:
         with own_threads():
