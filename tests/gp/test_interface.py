@@ -135,7 +135,7 @@ def test_a_fit_is_its_own_and_a_failed_one_changes_nothing():
         ("gp.fit(np.ma.masked_equal(X, X[7, 1]), y)", "row 7, column 1"),
         ("gp.fit([None, *DAYS[1:].tolist()], y)", "NaN.*row 0"),
         ("gp.predict(FRAME.assign(north='a'))", "'north' must hold numbers"),
-        ("gp.fit([[1, 2], [3]], [1, 2])", "X must"),
+        ("gp.fit([[1, 2], [3]], [1, 2])", "must have rows of equal length"),
         ("gp.fit(X, spoilt(y, np.inf))", "y has infinity at row 7"),
         ("gp.fit(X, y[1:])", r"40.*\(39,\)"),
         ("gp.fit(X[:, 0], y)", "reshape"),

@@ -24,7 +24,7 @@ from mercer.solvers.vecchia import LowRank, Vecchia
 PILOT_BUDGET, _SHARP_BUDGET, FINAL_BUDGET = 6_000, 20_000, 200_000
 _PILOT_SITES = 150_000
 # In log likelihood for each parameter. Sampling error alone is about 1/2.
-ROUGH, _FINE, _FINEST = 0.05, 0.1, 2e-4
+ROUGH, _FINE, _FINEST = 0.05, 0.02, 2e-4
 _NOISE_SHARE = 0.1
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
@@ -53,7 +53,7 @@ def minimise(
     for attempt in range(_MOST_STEPS):
         tick()
         theta = point.theta
-        model = _with_secants(curvature, theta, gradient, visited)
+        model = _with_secants(curvature, [*visited[-6:], (theta, gradient)], linear)
         box = np.clip(bounds[0] - theta, -radius, 0.0), np.clip(bounds[1] - theta, 0.0, radius)
         step = _step(gradient, model, *(np.where(linear, np.expm1(side), side) for side in box))
         promise = -step @ (gradient + model @ step / 2)
@@ -79,14 +79,21 @@ def minimise(
     return Minimum(point, curvature, False)
 
 
-def _with_secants(curvature: Array, theta: Array, gradient: Array, visited: list[tuple[Array, Array]]) -> Array:
+def _with_secants(curvature: Array, path: list[tuple[Array, Array]], linear: Array | bool) -> Array:
     """BFGS updates from the recent steps nearby, since expected curvature is wrong for a model that is wrong."""
-    model, path = curvature, [*visited[-6:], (theta, gradient)]
-    for (start, before), (end, after) in pairwise(path):
+
+    def as_modelled(theta: Array, gradient: Array) -> tuple[Array, Array]:
+        offset = theta - path[-1][0]
+        return np.where(linear, np.expm1(offset), offset), np.where(linear, gradient / np.exp(offset), gradient)
+
+    model = curvature
+    for (start, before), (end, after) in pairwise(starmap(as_modelled, path)):
         step, change = end - start, after - before
         image = model @ step
         expected, seen = step @ image, step @ change
-        if expected <= 0 or np.abs(start - theta).max() > _SECANT_REACH:
+        # A small noise may change manyfold to no effect, so there it is the change in the objective that counts.
+        distance = np.where(linear, np.minimum(np.abs(start), start**2 * curvature.diagonal() / 10), np.abs(start))
+        if expected <= 0 or distance.max() > _SECANT_REACH:
             continue
         if seen < 0.2 * expected:  # Powell's damping keeps the model positive definite
             change = image + (change - image) * 0.8 * expected / (expected - seen)

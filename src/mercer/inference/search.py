@@ -21,6 +21,7 @@ _SMOOTHNESS = (0.5, 1.5, 2.5, np.inf)
 _MOST_SCALES = 3
 _MOST_ROTATED_COLUMNS = 3
 _ROWS_PER_PARAMETER = 8
+_MOST_UNBOUNDED_SITES, _LARGEST_VARIANCE = 4000, 1e3  # in variances of the target
 _PRICE, _MARGIN = 1.5, 0.3  # in log likelihood: of a parameter, and of any change
 
 
@@ -33,8 +34,9 @@ class _Scale:
     lengthscale: Array
     variance: float
 
-    def kernel(self, columns: Sequence[Column] | None) -> Kernel:
-        shared: dict[str, Any] = {"lengthscale": Learn(self.lengthscale), "variance": Learn(self.variance)}
+    def kernel(self, columns: Sequence[Column] | None, bounds: tuple[float, float] | None) -> Kernel:
+        variance = Learn(float(np.clip(self.variance, *bounds)) if bounds else self.variance, bounds=bounds)
+        shared: dict[str, Any] = {"lengthscale": Learn(self.lengthscale), "variance": variance}
         shared |= {"anisotropy": self.anisotropy, "columns": columns}
         return RBF(**shared) if self.nu == np.inf else Matern(nu=self.nu, **shared)
 
@@ -44,10 +46,13 @@ class _Search:
         self._learner, self._width, schema = learner, len(positions), learner.schema
         named: list[Any] = [schema.names[at] for at in positions] if schema.names else positions
         self._columns = None if len(positions) == schema.width else named
+        # A kernel can pose as a polynomial by a huge variance, which only exact solvers have the digits for.
+        roomy = len(learner.sites) <= _MOST_UNBOUNDED_SITES
+        self._bounds = None if roomy else (1e-10 * learner.variance, _LARGEST_VARIANCE * learner.variance)
         spread = column_scales(learner.sites.X[:, positions])[0]
         # The length scales start in proportion to the columns' spreads, so that units do not matter.
         first = _Scale(1.5, "none", spread * np.sqrt(self._width), learner.variance)
-        coordinates = learner.coordinates(first.kernel(self._columns))
+        coordinates = learner.coordinates(first.kernel(self._columns, self._bounds))
         self._accept([first], *learner.first_fit(coordinates))
 
     def _accept(self, scales: list[_Scale], found: Minimum[Evaluation], stage: Stage) -> None:
@@ -58,7 +63,7 @@ class _Search:
         ]
 
     def _coordinates(self, scales: list[_Scale], noise: float | None = None) -> Any:
-        kernel = reduce(add, (scale.kernel(self._columns) for scale in scales))
+        kernel = reduce(add, (scale.kernel(self._columns, self._bounds) for scale in scales))
         return self._learner.coordinates(kernel, noise or self._found.point.noise)
 
     def _try(self, *starts: list[_Scale]) -> bool:

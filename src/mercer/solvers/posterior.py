@@ -136,9 +136,15 @@ class Posterior:
         if not len(X):
             return self.mean(X, part), np.empty(0)
         prediction = self._predictor.predict(X, part)
-        variance = self.solution.check.corrected(prediction.variance, self._predictor, X, part)
+        variance = self._corrected(prediction.variance, self._predictor, X, part)
         mean = self.mean(X, part) if self.solution.method else prediction.columns @ self._fit.residuals
         return mean, variance + np.sum(self._loadings(prediction.columns, trend) ** 2, axis=1)
+
+    def _corrected(self, variance: Array, factor: Factor, X: Array, part: Kernel) -> Array:
+        """An exact factor needs no prior variance to go by, which on a mesh is as dear as the posterior one."""
+        if self.solver.exact:
+            return np.maximum(variance, 0.0)
+        return self.solution.check.corrected(variance, factor, X, part)
 
     def _loadings(self, columns: Array, trend: Array) -> Array:
         """How predictions move with the errors of β."""
@@ -178,7 +184,7 @@ class Posterior:
         loadings = self._loadings(prediction.columns, trend)
         of_trend = np.sum(loadings**2, axis=1)
         if variance is None:
-            wanted = (self.solution.check.corrected(prediction.variance, factor, X, part) + of_trend)[:, None]
+            wanted = (self._corrected(prediction.variance, factor, X, part) + of_trend)[:, None]
         else:
             wanted = variance[distinct]
         draws = _with_trend(factor.deviations(X, part, count, rng), loadings, rng)

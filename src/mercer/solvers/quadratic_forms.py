@@ -26,7 +26,7 @@ def quadratic_forms(
     if solver.refines:
         fit = TrendFit.of(factor)
         sds = np.sqrt(np.exp(factor.log_determinant / len(sites)) * fit.squares / len(sites)) + 1e-300
-        refinement = Refinement(factor, fit, Sums(kernel, sites.X, sds, seed))
+        refinement = Refinement(factor, fit, Sums(kernel, sites.X, sds, seed), seed)
         if (best := refinement.run()).method and best.error <= refinement.start.error:
             forms = sites.columns.T @ best.weights
             method = f"{solver.describe()}, then conjugate gradients to a residual of {best.error:.1g} sds"

@@ -1,7 +1,7 @@
 """From an approximate factor to the exact weights, by conjugate gradients on the quickest product that will do."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import count
 
@@ -15,12 +15,14 @@ from mercer.linalg.products import inner_products
 from mercer.solvers.base import Factor
 from mercer.solvers.products import FEW_SITES, MOST_DIRECT_SITES, Expansion, Product, direct_product, fast_products
 from mercer.solvers.trend_fit import TrendFit
+from mercer.solvers.vecchia import MOST_RANK, LowRank
 
 _PROBES = 256
 # Root mean square errors at the sites, in predictive sds: of a product, and of the solution by the cost of a step.
 _PRODUCT_ERROR = 1e-3
 _FEW_SITES_ERROR, _FAST_ERROR, _DIRECT_ERROR = 1e-9, 2e-4, 1e-3
 _WORST_ERROR = 5e-3
+_TRIAL_STEPS, _PROMISING = 20, 0.25  # the residual after which a preconditioner is kept
 _PATIENCE, _MOST_ITERATIONS, _MOST_PAIRS = 50, 400, 3e11
 
 
@@ -76,92 +78,134 @@ class Refined:
     iterations: int = 0
 
 
-class Refinement:
-    """Solves C α + F β = y with Fᵀα = 0. The preconditioner keeps α in that null space, so one run gives both."""
+class _Preconditioner:
+    """Solves with a factor, less the trend, and so keeps the weights in the null space of Fᵀ."""
 
-    def __init__(self, factor: Factor, fit: TrendFit, sums: Sums) -> None:
-        self._factor, self._fit, self._sums, self._sites = factor, fit, sums, factor.sites
+    def __init__(self, factor: Factor, fit: TrendFit) -> None:
+        self._factor, self._trend = factor, np.ascontiguousarray(factor.sites.trend)
+        self._projector = factor.solve(self._trend @ fit.root) @ fit.root.T if self._trend.size else self._trend
+
+    def trend_of(self, residual: Array) -> Array:
+        return inner_products(self._projector, residual)
+
+    def without_trend(self, residual: Array) -> Array:
+        return residual - self._trend @ self.trend_of(residual) if self._trend.size else residual
+
+    def __call__(self, residual: Array) -> Array:
+        return self._factor.solve(self.without_trend(residual))
+
+
+@dataclass(frozen=True)
+class _Route:
+    product: Product
+    tolerance: float
+    limit: int = _MOST_ITERATIONS
+    precise: Product | None = None
+    """For residuals, which restore what single precision loses unless that is nearly everything."""
+
+
+class Refinement:
+    """Solves C α + F β = y with Fᵀα = 0."""
+
+    def __init__(self, factor: Factor, fit: TrendFit, sums: Sums, seed: int) -> None:
+        self._factor, self._fit, self._sums, self._sites, self._seed = factor, fit, sums, factor.sites, seed
         self._noise = self._sites.noise(factor.noise)[:, None]
         self._right = self._sites.columns @ fit.residuals
-        self._trend = np.ascontiguousarray(self._sites.trend)
-        self._projector = factor.solve(self._trend @ fit.root) @ fit.root.T if self._trend.size else self._trend
+        self._own = _Preconditioner(factor, fit)
 
     @cached_property
     def start(self) -> Refined:
         """The factor's own answer."""
-        weights = self._precondition(self._right)
-        return self._judged(weights, np.zeros(self._fit.coefficients.shape))
+        return self._judged(self._own(self._right), np.zeros(self._fit.coefficients.shape))
 
     def run(self) -> Refined:
         best = self.start
-        for product, precise, tolerance, limit in self._routes():
-            if best.error <= tolerance:
+        for route in self._routes():
+            if best.error <= route.tolerance:
                 break
-            weights, iterations = best.weights, 0
-            image = product @ weights
-            slip = self._sums.size(image[self._sums.probes] - self._sums.at_probes(weights))
-            rough = slip > _PRODUCT_ERROR
-            # Residuals in double precision restore what single precision loses, unless that is nearly everything.
-            if rough and (precise is None or slip > 0.2):
+            image = route.product @ best.weights
+            slip = self._sums.size(image[self._sums.probes] - self._sums.at_probes(best.weights))
+            if slip > (0.2 if route.precise else _PRODUCT_ERROR):
                 continue
-            tick(f"solving for the exact mean by {product.name}")
-            multiply = partial(self._multiply, product)
-            for _ in range(4 if rough else 1):
-                right = self._without_trend(self._residual(weights, precise @ weights if rough else image))
-                done = partial(self._done, tolerance, count(iterations))
-                result = conjugate_gradients(multiply, self._precondition, right, done, limit - iterations)
-                weights, iterations = weights + result.solution, iterations + result.iterations
-                found = self._judged(weights, self._trend_change(product, weights), product.name, iterations)
-                best = found if found.error < best.error or not best.method else best
-                if found.error <= 2 * _PRODUCT_ERROR + 1.5 * self._sums.size(result.residual) or iterations >= limit:
-                    return best
+            tick(f"solving for the exact mean by {route.product.name}")
+            best, settled = self._follow(route if slip > _PRODUCT_ERROR else replace(route, precise=None), best, image)
+            if settled:
+                break
         return best
 
-    def _routes(self) -> Iterator[tuple[Product, Product | None, float, int]]:
-        """Products, each with a more precise one for residuals, the error to aim for, and the iterations allowed."""
+    def _routes(self) -> Iterator[_Route]:
         kernel, X = self._factor.kernel, self._sites.X
         if len(X) <= FEW_SITES:
-            yield direct_product(kernel, X, np.float64, True), None, _FEW_SITES_ERROR, _MOST_ITERATIONS
+            yield _Route(direct_product(kernel, X, np.float64, True), _FEW_SITES_ERROR)
             return
         if self.start.error <= _FAST_ERROR:
             return
         for product in self._sums.fast():
-            yield product, None, _FAST_ERROR, _MOST_ITERATIONS
+            yield _Route(product, _FAST_ERROR)
         if len(X) <= MOST_DIRECT_SITES:
             limit = min(int(2 * _MOST_PAIRS / len(X) ** 2), _MOST_ITERATIONS)
             precise = direct_product(kernel, X, np.float64, False)
-            yield direct_product(kernel, X, np.float32, True), precise, _DIRECT_ERROR, limit
-            yield direct_product(kernel, X, np.float64, True), None, _DIRECT_ERROR, limit
+            yield _Route(direct_product(kernel, X, np.float32, True), _DIRECT_ERROR, limit, precise)
+            yield _Route(direct_product(kernel, X, np.float64, True), _DIRECT_ERROR, limit)
 
-    def _multiply(self, product: Product, vectors: Array) -> Array:
+    def _preconditioners(self, route: _Route) -> Iterator[tuple[_Preconditioner, float]]:
+        """Each with the steps that it gets to prove itself, where steps are dear.
+
+        Under a smooth kernel neighbours predict well but precondition badly, and a high rank alone does the opposite.
+        """
+        if route.tolerance == _DIRECT_ERROR and route.limit > 4 * _TRIAL_STEPS:
+            yield self._own, _TRIAL_STEPS
+            kernel, noise = self._factor.kernel, self._factor.noise
+            solver = LowRank(min(MOST_RANK, len(self._sites) // 10))
+            spare = solver.plan(self._sites, kernel, noise, self._seed)(kernel, noise)
+            yield _Preconditioner(spare, TrendFit.of(spare)), 2 * _TRIAL_STEPS
+        yield self._own, np.inf
+
+    def _follow(self, route: _Route, best: Refined, image: Array) -> tuple[Refined, bool]:
+        """The best answer on this route, and whether no other route could do better."""
+        weights, steps, choices = best.weights, 0, self._preconditioners(route)
+        precondition, trial = next(choices)
+        for _ in range(6 if route.precise else 3):
+            residual = self._residual(weights, route.precise @ weights if route.precise else image)
+            result = conjugate_gradients(
+                partial(self._multiply, route.product, precondition),
+                precondition,
+                precondition.without_trend(residual),
+                partial(self._done, route.tolerance, steps + trial, count(steps)),
+                route.limit - steps,
+            )
+            weights, steps = weights + result.solution, steps + result.iterations
+            reached, image = self._sums.size(result.residual), route.product @ weights
+            found = self._judged(weights, precondition.trend_of(self._residual(weights, image)), route.product.name)
+            best = replace(found, iterations=steps) if found.error < best.error or not best.method else best
+            if result.iterations == trial and reached > _PROMISING:
+                precondition, trial = next(choices)
+            elif found.error <= 2 * _PRODUCT_ERROR + 1.5 * reached or steps >= route.limit:
+                return best, True
+            elif not route.precise:
+                break
+        return best, False
+
+    def _multiply(self, product: Product, precondition: _Preconditioner, vectors: Array) -> Array:
         """Less its trend, which would otherwise stay in the residual and swamp the last digits of the rest."""
         tick()
-        return self._without_trend(product @ vectors + self._noise * vectors)
+        return precondition.without_trend(product @ vectors + self._noise * vectors)
 
     def _residual(self, weights: Array, image: Array) -> Array:
         return self._right - self._noise * weights - image
 
-    def _trend_change(self, product: Product, weights: Array) -> Array:
-        return self._trend_of(self._residual(weights, product @ weights if self._trend.size else self._right))
-
-    def _trend_of(self, residual: Array) -> Array:
-        return inner_products(self._projector, residual)
-
-    def _without_trend(self, residual: Array) -> Array:
-        return residual - self._trend @ self._trend_of(residual) if self._trend.size else residual
-
-    def _precondition(self, residual: Array) -> Array:
-        return self._factor.solve(self._without_trend(residual))
-
-    def _done(self, tolerance: float, steps: Iterator[int], residual: Array, energy: Array) -> Array:
+    def _done(self, tolerance: float, trial_end: float, steps: Iterator[int], residual: Array, energy: Array) -> Array:
         """A residual must be small both at the sites and in the norm that weighs what gaps will amplify."""
+        step = next(steps)
+        if step == trial_end and self._sums.size(residual) > _PROMISING:
+            return np.ones(len(energy), bool)
         if tolerance >= _FAST_ERROR:  # the longer it takes, the less the last digit is worth
-            tolerance = min(tolerance * max(next(steps) / _PATIENCE, 1.0) ** 2, _WORST_ERROR)
+            tolerance = min(tolerance * max(step / _PATIENCE, 1.0) ** 2, _WORST_ERROR)
         at_sites = np.mean(residual**2, axis=0) <= (tolerance * self._sums.sds) ** 2
         return at_sites & (energy <= tolerance**2 * self._fit.squares)
 
-    def _judged(self, weights: Array, change: Array, method: str = "", iterations: int = 0) -> Refined:
+    def _judged(self, weights: Array, change: Array, method: str = "") -> Refined:
         probes = self._sums.probes
-        fitted = self._sums.at_probes(weights) + (self._noise[probes] * weights[probes]) + self._trend[probes] @ change
-        error = self._sums.size(self._right[probes] - fitted)
-        return Refined(weights, self._fit.coefficients + change, error, method, iterations)
+        fitted = self._sums.at_probes(weights) + self._noise[probes] * weights[probes]
+        error = self._sums.size(self._right[probes] - fitted - self._sites.trend[probes] @ change)
+        return Refined(weights, self._fit.coefficients + change, error, method)
