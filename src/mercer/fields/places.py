@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from mercer.domains import Domain, Grid
-from mercer.domains.base import as_columns, column_order, describe_columns, tensor_points
+from mercer.domains.base import as_columns, column_order, describe_columns, on_line, tensor_points
 from mercer.engine.memory import require_memory
 from mercer.inputs import Array, Schema, as_draw_count
+from mercer.kernels.base import Kernel, read_points
+from mercer.objects import is_sequence
 
 
 @dataclass(frozen=True)
