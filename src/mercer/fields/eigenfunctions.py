@@ -52,6 +52,21 @@ class Eigenfunctions(Function):
         return (self[at] for at in range(len(self)))
 
 
+@dataclass(repr=False, eq=False)
+class MercerFeatures:
+    """x ↦ (√λⱼ φⱼ(x)), whose inner products are the truncated Mercer series."""
+
+    eigenvalues: Array
+    functions: Eigenfunctions
+
+    def __repr__(self) -> str:
+        # Kernels are equal when their expressions are, and so this tells one series from another.
+        return f"<{len(self.functions)} eigenpairs #{zlib.crc32(self.eigenvalues.tobytes(), self.functions.mark):08x}>"
+
+    def __call__(self, X: Any) -> Array:
+        return self.functions(X) * np.sqrt(self.eigenvalues)
+
+
 @dataclass(eq=False)
 class Extension:
     """Nyström's formula φ(x) = ∫ k(x, y) φ(y) dy / λ, which takes eigenfunctions from the nodes to any point."""

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from mercer.domains import Domain, as_domain
-from mercer.fields.eigenfunctions import Eigenfunctions
+from mercer.fields.eigenfunctions import Eigenfunctions, MercerFeatures
 from mercer.fields.eigenpairs import Eigenpairs
 from mercer.fields.field import GaussianField
 from mercer.fields.operator import projection
 from mercer.inputs import Array, as_row_values, as_targets
-from mercer.kernels.series import Series
+from mercer.kernels import Feature
 from mercer.spaces.bases import Basis
 from mercer.spaces.functions import Function
 from mercer.spaces.lebesgue import Lp
@@ -32,7 +32,7 @@ class KarhunenLoeve(GaussianField):
         self._pairs, self.domain, self.error = pairs, domain, pairs.error
         self.eigenvalues, self.eigenfunctions = pairs.values, pairs.functions
         self.share = min(float(pairs.values.sum() / trace), 1.0)
-        super().__init__(Series(eigenvalues=pairs.values, functions=pairs.functions), mean)
+        super().__init__(Feature(MercerFeatures(pairs.values, pairs.functions)), mean)
 
     def __len__(self) -> int:
         return len(self.eigenvalues)
