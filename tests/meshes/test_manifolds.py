@@ -32,7 +32,9 @@ def test_a_meshed_square_and_a_meshed_circle_have_their_spectra():
     np.testing.assert_allclose(ring.eigenpairs(5).values, [0, 1, 1, 4, 4], atol=0.002)
 
 
-@pytest.mark.parametrize("domain", [Sphere(2), Sphere(lonlat=True), Torus(1, 3), Circle(), sphere_mesh(1, 0.2)], ids=repr)
+@pytest.mark.parametrize(
+    "domain", [Sphere(2), Sphere(lonlat=True), Torus(1, 3), Circle(), sphere_mesh(1, 0.2)], ids=repr
+)
 def test_eigenfunctions_are_orthonormal_and_give_the_kernels_eigenpairs(domain):
     points, weights = domain.quadrature(900)
     kernel = ManifoldMatern(domain=domain, n_terms=12, variance=3).bind(as_points(points)[1], points)
@@ -65,11 +67,16 @@ def test_on_the_sphere_they_are_sums_of_legendre_polynomials(rng):
     expected = eval_legendre(degrees, (X @ X.T)[..., None]) @ sizes / sizes.sum()
     found = ManifoldMatern(domain=Sphere(6371), nu=2.5, lengthscale=0.5 * 6371, n_terms=400)(6371 * X)
     np.testing.assert_allclose(found, expected, atol=1e-12)
-    np.testing.assert_allclose(ManifoldMatern(domain=sphere_mesh(1, 0.12), nu=2.5, lengthscale=0.5)(X), expected, atol=0.05)
+    np.testing.assert_allclose(
+        ManifoldMatern(domain=sphere_mesh(1, 0.12), nu=2.5, lengthscale=0.5)(X), expected, atol=0.05
+    )
 
 
 def test_longitudes_wrap_and_meet_at_the_poles():
-    kernel, X = Heat(domain=Sphere(), lengthscale=0.5), np.array([[179.9, 0], [-179.9, 0], [10, 90], [-70, 90], [5, 40]])
+    kernel, X = (
+        Heat(domain=Sphere(), lengthscale=0.5),
+        np.array([[179.9, 0], [-179.9, 0], [10, 90], [-70, 90], [5, 40]]),
+    )
     found = kernel(X)
     assert found[0, 1] > 0.9999 and found[2, 3] == pytest.approx(1)
     np.testing.assert_allclose(kernel(X + np.array([217, 0])), found, atol=1e-12)
@@ -100,7 +107,9 @@ def test_points_are_found_on_their_faces(mesh, rng):
 def test_a_polygons_mesh_covers_it_exactly(seed):
     rng, angles = np.random.default_rng(seed), np.linspace(0, 2 * np.pi, 40, endpoint=False)
     rays, origin = np.column_stack([np.cos(angles), np.sin(angles)]), np.array([7.4e5, 7.2e6])
-    lake = Polygon(origin + rays * rng.uniform(300, 1000, (40, 1)), [origin + (rays * rng.uniform(20, 290, (40, 1)))[::4]])
+    lake = Polygon(
+        origin + rays * rng.uniform(300, 1000, (40, 1)), [origin + (rays * rng.uniform(20, 290, (40, 1)))[::4]]
+    )
     mesh = lake.mesh(rng.uniform(30, 300))
     assert mesh.measure == pytest.approx(lake.measure, rel=1e-9) and lake.contains(mesh.centres).all()
     with pytest.raises(ValueError, match="outside the domain"):
@@ -114,7 +123,9 @@ def test_a_polygons_quadrature_is_exact_for_quadratics():
 
 
 def test_files_are_read(tmp_path):
-    (path := tmp_path / "roof.obj").write_text("v 0 0 0\nv 1 0 0\nv 9 9 9\nv 1 1 0\nv 0 1 0\nv 0 0 2\nf 1 2 4 5\nf 1 2 6\n")
+    (path := tmp_path / "roof.obj").write_text(
+        "v 0 0 0\nv 1 0 0\nv 9 9 9\nv 1 1 0\nv 0 1 0\nv 0 0 2\nf 1 2 4 5\nf 1 2 6\n"
+    )
     mesh = Mesh.read(path)
     assert mesh.vertices.shape == (5, 3) and mesh.measure == pytest.approx(2)
     (path := tmp_path / "broken.ply").write_text("no mesh\n")

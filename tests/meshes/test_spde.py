@@ -51,7 +51,10 @@ def test_a_polygon_with_a_buffer_is_matern_up_to_its_edge():
 
 def test_on_the_sphere_it_is_the_spectral_matern(rng):
     X = rng.uniform([-180, -90], [180, 90], (30, 2))
-    spde, spectral = SPDE(domain=Sphere(), lengthscale=0.7)(X), ManifoldMatern(domain=Sphere(), nu=1, lengthscale=0.7)(X)
+    spde, spectral = (
+        SPDE(domain=Sphere(), lengthscale=0.7)(X),
+        ManifoldMatern(domain=Sphere(), nu=1, lengthscale=0.7)(X),
+    )
     np.testing.assert_allclose(spde / spde.diagonal().mean(), spectral, atol=0.03)
 
 

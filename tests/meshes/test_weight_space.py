@@ -39,7 +39,7 @@ KERNELS = [
     SPDE(**COARSE, stretch=widening, amplitude=widening) + SPDE(domain=SQUARE, resolution=0.23) + Linear(),
     Learn(2) * SPDE(columns=0, nu=0.3, resolution=0.02, domain=Interval(0, 1)) + Constant(),
     ReducedRank(n_terms=60, domain=SQUARE),
-    Heat(domain=Circle(1.5), columns=1, n_terms=21) + Polynomial(offset=1),
+    Heat(domain=Circle(1.5), columns=1, n_terms=21) + Polynomial() + Polynomial(offset=0),
     ManifoldMatern(domain=Sphere(), n_terms=30) * Constant(),
 ]
 
@@ -106,7 +106,7 @@ def test_without_noise_it_interpolates(rng):
     assert gp.log_marginal_likelihood_ == pytest.approx(dense.log_marginal_likelihood_, abs=0.01)
 
 
-@pytest.mark.parametrize("kernel", [ReducedRank(nu=np.inf, n_terms=150), Polynomial(degree=8, offset=1)], ids=repr)
+@pytest.mark.parametrize("kernel", [ReducedRank(nu=np.inf, n_terms=150), Polynomial(degree=8)], ids=repr)
 def test_many_rows_are_solved_in_the_features(kernel, rng):
     X, y = noisy(rng, 40_000)
     gp = GPRegressor(kernel).fit(X, y)

@@ -6,7 +6,7 @@ from reference import Cauchy, assert_close, hills, layout, rms, survey
 
 from mercer import GPRegressor, MercerWarning
 from mercer.kernels import RBF, Linear, Matern, Periodic
-from mercer.solvers import Dense, LowRank, StateSpace, Vecchia, auto, products, refinement
+from mercer.solvers import Dense, LowRank, StateSpace, Vecchia, WeightSpace, auto, products, refinement
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -80,7 +80,7 @@ def test_the_parts_of_a_sum_are_exact_too(as_if_large):
         (1, ROUGH, 0.1, StateSpace),
         (2, ROUGH, 0.1, Vecchia),
         (2, RBF(lengthscale=0.3, variance=1), 1.0, LowRank),
-        (3, Linear(variance=1), 0.5, LowRank),
+        (3, Linear(variance=1), 0.5, WeightSpace),
         (2, Matern(lengthscale=0.5, variance=1), 1.0, (LowRank, Vecchia)),
         (8, Matern(lengthscale=2.0, variance=1), 0.1, (LowRank, Vecchia)),
     ],

@@ -179,7 +179,8 @@ class Mesh(Manifold):
             left = np.concatenate(thread_map(partial(search, count=count), pieces))
         if (outside := gaps > slack * self._radii[faces]).any():
             raise ValueError(
-                f"The point {X[outside][0].tolist()} is outside the domain (points affected: {outside.sum():,}). {remedy}"
+                f"The point {X[outside][0].tolist()} is outside the domain (points affected: {outside.sum():,}). "
+                + remedy
             )
         return self.faces[faces], shares
 
@@ -199,7 +200,7 @@ class Mesh(Manifold):
     @cached_property
     def _flat_edges(self) -> Array:
         """The same in axes that lie in the face."""
-        return self._edges if self.flat else np.linalg.qr(self._edges.mT, mode="r").mT
+        return self._edges if self.flat else np.linalg.qr(self._edges.mT).R.mT
 
     @cached_property
     def _duals(self) -> Array:

@@ -14,7 +14,7 @@ _plans: dict[bytes, Elimination] = {}
 
 
 def dissected(pattern: sparse.csr_array) -> Elimination:
-    """The plan for a symmetric pattern with a full diagonal. A fit meets the same few again, so recent ones are kept."""
+    """The plan for a symmetric pattern with a full diagonal. Recent ones are kept, as fits meet them again."""
     pattern = pattern.sorted_indices()
     key = hashlib.sha256(pattern.indptr.tobytes() + pattern.indices.tobytes()).digest()
     _plans[key] = plan = _plans.pop(key, None) or Elimination(pattern, _nested_dissection(pattern))

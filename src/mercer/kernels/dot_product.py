@@ -110,6 +110,18 @@ class Polynomial(_DotProduct):
         few = math.comb(len(self.positions) + self.degree, self.degree) <= MOST_FEATURES
         return [Term(self._monomials)] if few else None
 
+    def weight_prior(self, coordinates: list[tuple[str, str]]) -> Any:
+        """The monomials stay as they are, and the offset sets their variances."""
+        from mercer.kernels.weights import Independent
+
+        if not self.terms():
+            return None
+        chosen = itertools.combinations_with_replacement(range(len(self.positions) + 1), self.degree)
+        powers = np.array([one.count(0) for one in chosen]) * bool(self.offset)
+        slopes = [powers if name == "offset" else np.ones(len(powers)) for name, _ in coordinates]
+        monomials = self.having(variance=1.0, offset=float(bool(self.offset)))._monomials
+        return Independent(monomials, self.variance * self.offset**powers, np.reshape(slopes, (-1, len(powers))))
+
     def _monomials(self, X: Array) -> Array:
         extended = np.column_stack([np.full(len(X), np.sqrt(self.offset)), self.select(X)])
         monomials = []

@@ -168,7 +168,9 @@ class Whittle(WeightPrior):
         return product
 
     def _joined(self, blocks: list[sparse.csr_array]) -> sparse.csr_array:
-        return block_diagonal([one / (self._scale * term.weight) for one, term in zip(blocks, self._fractions, strict=True)])
+        return block_diagonal(
+            [one / (self._scale * term.weight) for one, term in zip(blocks, self._fractions, strict=True)]
+        )
 
     @cached_property
     def precision(self) -> sparse.csr_array:
@@ -192,7 +194,10 @@ class Whittle(WeightPrior):
 
     def slopes(self) -> list[Slope]:
         shifts = [shift for term in self._fractions for shift in self._factors(term)]
-        near, inverse = self.operator.elements.pattern, cache(lambda shift: self.operator.factor(shift).inverse_on(near))
+        near, inverse = (
+            self.operator.elements.pattern,
+            cache(lambda shift: self.operator.factor(shift).inverse_on(near)),
+        )
 
         def slope(move: Array) -> Slope:
             change, blocks = self.operator.elements.stiffness(move), []
@@ -245,7 +250,7 @@ class Whittle(WeightPrior):
     def gain(self, eigenvalues: Array) -> Array:
         """The field's variance along eigenfunctions of C⁻¹L."""
         terms = (term.weight * eigenvalues**-term.power / (eigenvalues + term.shift) for term in self._fractions)
-        return self._scale * sum(terms)
+        return self._scale * np.sum(list(terms), axis=0)
 
     def covariances(self, left: sparse.csr_array, right: sparse.csr_array) -> Array:
         """Between two sets of points, given as hat functions. Tiles share sides, so solves are kept for a while."""

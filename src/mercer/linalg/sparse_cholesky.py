@@ -91,7 +91,7 @@ class SparseCholesky:
     """A = L Lᵀ, in the order of an `Elimination`. The triangle atop each panel is kept inverted."""
 
     def __init__(self, plan: Elimination, matrix: sparse.csr_array) -> None:
-        entries, values = sparse.tril(matrix), np.zeros(plan.offsets[-1])
+        entries, values = sparse.tril(matrix), np.full(plan.offsets[-1], 0.0)
         values[plan.find(entries.row, entries.col)] = entries.data
         self._plan, self._panels = plan, plan.panels(values)
         updates: dict[int, Array] = {}
@@ -147,6 +147,9 @@ class SparseCholesky:
 
     @cached_property
     def _inverse(self) -> Array:
+        return self._invert()
+
+    def _invert(self) -> Array:
         """A⁻¹ wherever the factor has an entry, by Takahashi's recursion from the root down; then a NaN."""
         plan, values = self._plan, np.full(self._plan.offsets[-1] + 1, np.nan)
         panels = plan.panels(values[:-1])
@@ -172,13 +175,10 @@ class SparseCholesky:
                 plan.each(invert, level)
         return values
 
-    def inverse_at(self, rows: Array, columns: Array) -> Array:
-        """Entries of A⁻¹. Those outside the plan's pattern may be NaN."""
-        return self._inverse[self._plan.find(rows, columns)]
-
     def inverse_on(self, pattern: sparse.csr_array) -> sparse.csr_array:
         """A⁻¹ where a matrix has entries, which is all that the trace of their product needs."""
-        return sparse.csr_array((self.inverse_at(*pattern.tocoo().coords), pattern.indices, pattern.indptr))
+        values = self._invert()[self._plan.find(*pattern.tocoo().coords)]
+        return sparse.csr_array((values, pattern.indices, pattern.indptr), pattern.shape)
 
     def inverse_forms(self, rows: sparse.csr_array) -> Array:
         """b A⁻¹ bᵀ for each row b. It may be NaN if bᵀb lies outside the plan's pattern."""
@@ -188,6 +188,7 @@ class SparseCholesky:
             for span in spans(len(chosen), 2**20 // len(left) + 1):
                 entries = rows.indptr[chosen[span], None] + np.arange(length)
                 columns, values = rows.indices[entries], rows.data[entries]
-                inverse = self.inverse_at(columns[:, left].ravel(), columns[:, right].ravel()).reshape(-1, len(left))
+                places = self._plan.find(columns[:, left].ravel(), columns[:, right].ravel())
+                inverse = self._inverse[places].reshape(-1, len(left))
                 out[chosen[span]] = (values[:, left] * values[:, right] * inverse) @ np.where(left < right, 2.0, 1.0)
         return out

@@ -6,7 +6,7 @@ weights' posterior precision P = Q + Bᵀ N⁻¹ B is factorised, and the rows e
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
@@ -26,7 +26,7 @@ from mercer.linalg.sparse_cholesky import Elimination, SparseCholesky
 from mercer.solvers.base import Factor, Plan, Prediction, Solver
 from mercer.solvers.sites import Sites
 
-_FLOATS_AT_ONCE, _MOST_SOLVES = 1 << 22, 256
+_FLOATS_AT_ONCE, _FLOATS_KEPT, _MOST_SOLVES = 1 << 22, 1 << 24, 256
 _LEAST_SHARE = 1e-6
 
 
@@ -39,8 +39,8 @@ class WeightSpace(Solver):
     def plan(self, sites: Sites, kernel: Kernel, noise: float, seed: int, budget: int | None = None) -> Plan:
         if (priors := weight_priors(kernel, sites.X)) is None:
             raise ValueError(
-                f"{type(self).__name__} needs a kernel with a fixed basis, such as SPDE, ManifoldMatern or Linear, or a "
-                f'sum of them, not {kernel}. Use solver="auto".'
+                f"{type(self).__name__} needs a kernel with a fixed basis, such as SPDE, ManifoldMatern or Linear, "
+                f'or a sum of them, not {kernel}. Use solver="auto".'
             )
         return partial(WeightFactor, _Design(sites, priors))
 
@@ -65,15 +65,15 @@ class _Sums(NamedTuple):
 
 
 class _Design:
-    """The basis at the sites. A dense one is made a piece at a time, so that memory does not grow with the rows."""
+    """The basis at the sites. A large dense one is made a piece at a time, so that memory does not grow with the rows."""
 
     def __init__(self, sites: Sites, priors: list[WeightPrior]) -> None:
         self.sites, self._priors, self.sparse = sites, priors, any(prior.sparse_basis for prior in priors)
         self.blocks = [slice(*ends) for ends in pairwise(np.cumsum([0, *(prior.size for prior in priors)]))]
         self.size = int(self.blocks[-1].stop)
         self._known: list[tuple[Array, _Sums]] = []
+        self._whole: Any = self.basis(sites.X) if self.sparse or len(sites) * self.size <= _FLOATS_KEPT else None
         if self.sparse:
-            self._whole = self.basis(sites.X)
             self.pattern = block_diagonal([prior.pattern for prior in priors]) + _overlaps(self._whole)
             self.elimination = dissected(self.pattern)
         else:
@@ -81,7 +81,9 @@ class _Design:
 
     def basis(self, X: Array, only: int | None = None) -> Any:
         """With `only`, that of one term of the kernel, and zeros."""
-        stack, zeros = (partial(sparse.hstack, format="csr"), sparse.csr_array) if self.sparse else (np.hstack, np.zeros)
+        stack, zeros = (
+            (partial(sparse.hstack, format="csr"), sparse.csr_array) if self.sparse else (np.hstack, np.zeros)
+        )
         each = (p.basis(X) if only in (None, at) else zeros((len(X), p.size)) for at, p in enumerate(self._priors))
         return stack([sparse.csr_array(one) if self.sparse else one for one in each])
 
@@ -93,7 +95,7 @@ class _Design:
 
         def some(rows: slice) -> Any:
             tick()
-            return work(self._whole if self.sparse else self.basis(self.sites.X[rows]), rows)
+            return work(self.basis(self.sites.X[rows]) if self._whole is None else self._whole[rows], rows)
 
         return combine(some, self.pieces(len(self.sites)))
 
@@ -109,14 +111,14 @@ class _Design:
             square, cross = scaled.T @ scaled, scaled.T @ (roots[rows] * columns[rows])
             return np.fromiter([square.tocsr() if self.sparse else square, cross], object)
 
-        square, cross = self.over_sites(some, thread_sum) if not self.sparse else some(self._whole, slice(None))
+        square, cross = some(self._whole, slice(None)) if self.sparse else self.over_sites(some, thread_sum)
         sums = _Sums(square, cross, (columns.T * weights) @ columns)
         self._known = [*self._known[-1:], (weights, sums)]
         return sums
 
     def squares(self, weights: Array, means: Array) -> Array:
         """Rᵀ W R for the residuals R = Y − B means."""
-        if self.sparse:  # a mesh may pass through the data, and then the sums would cancel
+        if self._whole is not None:  # the sums cancel where the fit passes through the data
             residuals = self.sites.columns - self._whole @ means
             return (residuals.T * weights) @ residuals
         sums = self.sums(weights)
@@ -156,7 +158,10 @@ class WeightFactor(Factor):
 
     def _factorised(self, plan: Elimination | None) -> Any:
         precision = self._prior + self._sums.basis
-        return SparseCholesky(plan, precision) if plan else _DenseCholesky(np.ascontiguousarray(precision))
+        if plan:
+            return SparseCholesky(plan, precision)
+        # Rounding can leave nearly collinear features indefinite, as it does monomials far from the origin.
+        return _DenseCholesky(np.ascontiguousarray(precision + np.diag(1e-14 * precision.diagonal())))
 
     def solve(self, vectors: Array) -> Array:
         over_sites, scaled = self._design.over_sites, vectors / self._noises[:, None]
@@ -170,10 +175,12 @@ class WeightFactor(Factor):
 
     def gradient(self, mixing: Array) -> Array:
         design, targets, means, whole = self._design, self.sites.target_count, self._means @ mixing, slice(0, None)
-        inverse = self._cholesky.inverse_on(design.pattern) if design.sparse else self._cholesky.inverse_block(whole, whole)
-        gradient = []
+        inverse = (
+            self._cholesky.inverse_on(design.pattern) if design.sparse else self._cholesky.inverse_block(whole, whole)
+        )
+        gradient, within = [], cache(lambda start, stop: inverse[start:stop, start:stop])
         for block, (change, of_prior) in self._slopes:
-            of_posterior = (change * inverse[block, block]).sum()
+            of_posterior = (change * within(block.start, block.stop)).sum()
             gradient.append(targets * (of_posterior - of_prior) + np.vdot(means[block], change @ means[block]))
         shares = self.sites.noise_slope(self.noise) / self._noises
         sums = design.sums(shares / self._noises)
@@ -227,7 +234,9 @@ class WeightFactor(Factor):
     def covariance(self, X: Array, part: Kernel) -> Array:
         basis = self._basis(X, part)
         pieces = (basis[rows].T for rows in spans(len(X), 4 * _FLOATS_AT_ONCE // self._design.size + 1))
-        return np.hstack([basis @ self._cholesky.solve(one.toarray() if self._design.sparse else one) for one in pieces])
+        return np.hstack(
+            [basis @ self._cholesky.solve(one.toarray() if self._design.sparse else one) for one in pieces]
+        )
 
     def deviations(self, X: Array, part: Kernel, count: int, rng: np.random.Generator) -> Array:
         size = self._design.size
