@@ -52,6 +52,11 @@ def test_a_new_category_is_uncertain(rng):
     assert known < 0.1 and unknown > 1
 
 
+def test_codes_of_digits_are_categories():
+    postcodes = [f"{code:05}" for code in range(30)] * 3
+    assert isinstance(KernelPCA().fit(postcodes).kernel_, Categorical)
+
+
 def test_every_form_of_table_gives_the_same_fit(rng):
     X, y = fields(rng, 40)
     expected = SVR(C=3).fit(X, y).predict(X)

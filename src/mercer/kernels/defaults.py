@@ -56,7 +56,10 @@ def _require_default(known: Collection, label: str) -> None:
             f"The entries of {label!r} are arrays, which have no default kernel. Give MeanEmbedding() for samples, "
             "ChiSquared() for histograms or Patch() for images. A table of numbers must have rows of equal length."
         )
-    if known.kind == "text" and len(known.values) > min(_FEW_LABELS, known.rows / 2):
+    if known.kind != "text" or len(known.values) <= min(_FEW_LABELS, known.rows / 2):
+        return
+    # Digits that repeat, such as postcodes, were made text on purpose.
+    if _is_free_text(known) or not all(map(str.isdigit, known.values)):
         others = [text for text in known.values if not _QUANTITY.fullmatch(text)]
         if len(others) <= len(known.values) / 10:
             raise ValueError(
