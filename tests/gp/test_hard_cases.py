@@ -135,7 +135,6 @@ def test_an_indefinite_kernel_is_said_to_be():
         GPRegressor(Box(lengthscale=0.4), noise=0).fit(X, y)
 
 
-@pytest.mark.xfail(reason="No start has light noise, so the search stops at a straight line.")
 def test_a_cubic_kernel_on_a_column_near_1e5():
     points = X[:20] * [1, 1e4] + [0, 1e5]
     assert rms(GPRegressor(Polynomial(degree=3)).fit(points, X[:20, 1] ** 2).predict(points) - X[:20, 1] ** 2) < 0.01

@@ -124,6 +124,9 @@ class Learner:
         starts = [evidence(origin)]
         if noise and getattr(self.noise, "start", None) is None:
             starts.append(moved(origin, noise, np.log(2 / _NOISE_SHARE)))
+        if noise and not any(free.trials for free, _ in coordinates.parameters):
+            # With no length scale to shorten, only a far larger variance brings a kernel's faint features into play.
+            starts += [moved(boost * coordinates.amplitude, noise, -boost) for boost in np.log([1e3, 1e6])]
         for free, span in coordinates.parameters:
             if free.trials:
                 thetas = [origin if start is None else start.theta for start in starts]
