@@ -82,7 +82,8 @@ def _from_grid(table: Array, grid: Grid, n_terms: int | None, share: float | Non
     count = _count(variances, n_terms, share)
     at_nodes = (axes[:count] / roots).T
     at_nodes *= signs(at_nodes)
-    coefficients, knots = np.column_stack([at_nodes, mean]).reshape(*grid.shape, -1), []
+    coefficients = np.column_stack([at_nodes, mean]).reshape(*grid.shape, -1)
+    knots: list[Array] = []
     degrees = [min(size - 1, 3) for size in grid.shape]
     for at, (axis, degree) in enumerate(zip(grid.axes, degrees, strict=True)):
         spline = make_interp_spline(axis, coefficients, degree, axis=at)
