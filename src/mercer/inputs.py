@@ -186,7 +186,7 @@ def as_weights(sample_weight: Any, rows: int) -> Array:
 
 def target_names(y: Any) -> list[str] | None:
     """The names of a frame's columns or of a series, if they are text."""
-    names = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
+    names: list[Any] = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
     return names if all(name and isinstance(name, str) for name in names) else None
 
 
