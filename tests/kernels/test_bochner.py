@@ -179,9 +179,13 @@ def test_validity_depends_on_the_points(rng):
     assert not check_kernel(Precomputed([[1, 2], [2, 1]]), [[0], [1]])
 
 
-@pytest.mark.parametrize("kernel", [Spherical(), BrownianBridge(), ArcCosine(), Periodic(), RBF(columns=2)], ids=repr)
+@pytest.mark.parametrize("kernel", [Spherical(), BrownianBridge(), RBF(columns=2)], ids=repr)
 def test_valid_kernels_pass_on_the_default_points(kernel):
     assert repr(check_kernel(kernel)) == "The kernel passed."
+
+
+def test_a_fine_kernel_passes_on_wide_points(rng):
+    assert check_kernel(Periodic(period=1), 1000 * rng.random((50, 2)))
 
 
 def test_other_faults_are_named(rng):

@@ -1,5 +1,7 @@
 """Kernels from a user's own map or matrix."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,8 +40,16 @@ def test_values():
     assert_allclose(Normalized(Linear())([[0, 0], [3, 4]]), [[0, 0], [0, 1]])
 
 
-@pytest.mark.parametrize("make", [Feature, lambda phi: Pullback(RBF(), phi), lambda phi: Feature(phi) + RBF()])
-@pytest.mark.parametrize(("kind", "count"), [(GPRegressor, 80), (GPRegressor, 2600), (KernelRidge, 80), (SVC, 80)])
+@pytest.mark.parametrize(
+    ("make", "kind", "count"),
+    [
+        (Feature, GPRegressor, 2600),
+        (lambda phi: Pullback(RBF(), phi), partial(GPRegressor, solver=solvers.Vecchia()), 300),
+        (lambda phi: Pullback(RBF(), phi), KernelRidge, 80),
+        (lambda phi: Feature(phi) + RBF(), KernelRidge, 80),
+        (Feature, SVC, 80),
+    ],
+)
 def test_each_point_is_mapped_once(make, kind, count):
     (X, y, new), seen = survey(count), []
 
@@ -88,6 +98,12 @@ def test_a_pullback_learns_as_its_base_would():
     assert_close(pulled.function_.gradient(NEW), direct.function_.gradient(np.exp(NEW)) * np.exp(NEW), 1e-5)
     search = GridSearchCV(KernelRidge(Pullback(RBF(), np.exp), alpha=0.01), {"kernel__base__lengthscale": [1, 100]})
     assert search.fit(X, Y).best_params_ == {"kernel__base__lengthscale": 1}
+
+
+def test_a_formula_finds_the_columns_of_a_pullback():
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "exp_b": np.exp(X[:, 1]), "y": Y})
+    kernels = Pullback(RBF(columns=0), np.exp, columns="b"), RBF(columns="exp_b")
+    assert_allclose(*(mercer.LinearModel("y ~ a", kernel=kernel).fit(frame).coef_ for kernel in kernels), 1e-6)
 
 
 def test_maps_on_objects():

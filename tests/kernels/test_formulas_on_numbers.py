@@ -119,6 +119,14 @@ def test_the_spectral_mixture_finds_the_periods_and_forecasts(rng):
     assert rms(gp.predict(later) - tones(later)) < 0.1
 
 
+def test_a_drift_takes_only_one_component(rng):
+    t = rng.uniform(0, 100, (300, 1))
+    y = tones(t) + 30 * np.exp(t[:, 0] / 50) + 0.2 * rng.standard_normal(300)
+    drift, *periods = (part.parts[1].period for part in GPRegressor(SpectralMixture(3)).fit(t, y).kernel_.parts)
+    assert drift > 100
+    assert_allclose(periods, [7, 2.3], rtol=0.01)
+
+
 def test_a_fourier_series_learns_which_waves_matter(rng):
     t = rng.uniform(0, 100, (200, 1))
     kernel = FourierSeries(2 * np.pi / np.array([7, 5, 2.3, 1.1]))

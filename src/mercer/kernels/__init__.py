@@ -12,6 +12,7 @@ from mercer.kernels.dot_product import Constant, Linear, Polynomial
 from mercer.kernels.expression import parse
 from mercer.kernels.features import Feature
 from mercer.kernels.fourier import Cosine, FourierSeries, SpectralMixture
+from mercer.kernels.intrinsic import PowerVariogram, ThinPlate
 from mercer.kernels.laplacian import Laplacian
 from mercer.kernels.manifold import Heat, ManifoldMatern, ReducedRank
 from mercer.kernels.matern import Matern
@@ -49,6 +50,7 @@ __all__ = [
     "Periodic",
     "Polynomial",
     "Power",
+    "PowerVariogram",
     "Precomputed",
     "Product",
     "Pullback",
@@ -60,6 +62,7 @@ __all__ = [
     "Subsequence",
     "Substring",
     "Sum",
+    "ThinPlate",
     "Wendland",
     "check_kernel",
     "parse",

@@ -37,6 +37,9 @@ class Composite(Kernel):
     def map_leaves(self, change: Callable[[Leaf], Leaf]) -> Self:
         return self.with_parts([part.map_leaves(change) for part in self.parts])
 
+    def map_readers(self, change: Callable[[Leaf], Any]) -> Self:
+        return self.with_parts([part.map_readers(change) for part in self.parts])
+
     def afresh(self) -> Self:
         return self.with_parts([part.afresh() for part in self.parts])
 
@@ -140,6 +143,10 @@ class Sum(_Combination):
         each = (self._part_derivative(at, pairs, tangents, left, right) for at in range(len(self.parts)))
         return reduce(np.add, each)
 
+    @property
+    def has_variogram(self) -> bool:
+        return all(part.has_variogram for part in self.parts)
+
     def mean_variance(self, X: Array) -> float:
         return sum(part.mean_variance(X) for part in self.parts)
 
@@ -166,6 +173,11 @@ class Product(_Combination):
 
     def expression(self, digits: int | None = None) -> str:
         return " * ".join(_operand(part, digits, Sum) for part in self.parts)
+
+    @property
+    def has_variogram(self) -> bool:
+        varying = [part for part in self.parts if not isinstance(part, Constant)]
+        return varying[0].has_variogram if len(varying) == 1 else self.stationary
 
     def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
         guesses = [part.guess(clues, None) for part in self.parts]

@@ -58,6 +58,13 @@ class Kernel(ABC):
         gram = self._gram(X, Y)
         return gram @ as_targets(v, gram.shape[1], "v", "Y")
 
+    def variogram(self, lags: Any) -> Array:
+        """γ(h) = ½ Var(f(x + h) − f(x)), at distances, or at rows of lags with an entry for each column."""
+        points, schema = as_points(np.reshape(lags, (-1, 1)) if np.ndim(lags) < 2 else lags)
+        bound = self.bind(schema, points[:0])
+        bound.require_variogram()
+        return bound.semivariance(np.zeros(schema.width), points)
+
     def spectral_density(self, frequencies: Any) -> Array:
         """The S with k(d) = ∫ cos(ω·d) S(ω) dω, at rows of angular frequencies ω, over the columns that k acts on."""
         points, schema = as_points(np.reshape(frequencies, (-1, 1)) if np.ndim(frequencies) < 2 else frequencies)
@@ -146,6 +153,10 @@ class Kernel(ABC):
     @abstractmethod
     def map_leaves(self, change: Callable[["Leaf"], "Leaf"]) -> Self: ...
 
+    def map_readers(self, change: Callable[["Leaf"], Any]) -> Self:
+        """As `map_leaves`, for the leaves that read the data's own columns and not some map's results."""
+        return self.map_leaves(change)
+
     def afresh(self) -> Self:
         """The kernel for one fit, which may remember what it computes from one binding to the next."""
         return self
@@ -229,6 +240,20 @@ class Kernel(ABC):
     def stationary(self) -> bool:
         """Whether k depends on the difference of its points alone."""
         return all(leaf.stationary for leaf in self.leaves())
+
+    @property
+    def has_variogram(self) -> bool:
+        """Whether the variance of an increment depends on its step alone."""
+        return self.stationary
+
+    def require_variogram(self) -> None:
+        if not self.has_variogram:
+            raise ValueError(f"{self} has no variogram: only stationary kernels, PowerVariogram and their sums do.")
+
+    def semivariance(self, start: Array, X: Array) -> Array:
+        """½ Var(f(x) − f(start)) at each point."""
+        across = self.gram(X, start[None]).dense()[:, 0]
+        return (self.gram(X).diagonal() + self.gram(start[None]).diagonal()) / 2 - across
 
     @property
     def takes_any_row(self) -> bool:

@@ -95,13 +95,12 @@ class Wendland(Radial):
 def _polynomials(dimension: int, order: int) -> tuple[int, list[float], list[float]]:
     """m, P and Q with the profile (1 − r)^m P and its slope in r² (1 − r)^(m − 1) Q, which at order 0 lacks a 1/r."""
     j = dimension // 2 + order + 1
-    factor = Polynomial(
-        [
-            [1],
-            [1, j + 1],
-            [1, j + 2, (j**2 + 4 * j + 3) / 3],
-            [1, j + 3, (6 * j**2 + 36 * j + 45) / 15, (j**3 + 9 * j**2 + 23 * j + 15) / 15],
-        ][order]
-    )
+    by_order: list[list[float]] = [
+        [1],
+        [1, j + 1],
+        [1, j + 2, (j**2 + 4 * j + 3) / 3],
+        [1, j + 3, (6 * j**2 + 36 * j + 45) / 15, (j**3 + 9 * j**2 + 23 * j + 15) / 15],
+    ]
+    factor = Polynomial(by_order[order])
     slope = (Polynomial([1, -1]) * factor.deriv() - (j + order) * factor) / 2
     return j + order, factor.coef[::-1].tolist(), slope.coef[bool(order) :][::-1].tolist()

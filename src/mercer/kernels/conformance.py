@@ -15,6 +15,7 @@ from mercer.kernels.parameters import Clues
 _POINTS, _MOST_POINTS, _LATTICE = 100, 400, 1024
 _SCALES = 2.0 ** np.arange(-8, 15)
 _ROUNDING, _DIFFERENCES, _STEP = 1e-9, 1e-4, 1e-5
+_INPUT_STEPS = (1e-4, 1e-6, 1e-8)  # of a column's range, since the kernel's own scale is not known
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def check_kernel(kernel: Any, X: Any = None, *, random_state: Any = 0) -> Kernel
     """
     if not callable(kernel):
         raise TypeError(f"check_kernel takes a kernel or a function of two arrays of points, not {kernel!r:.60}.")
-    rng, failures, witness = np.random.default_rng(as_seed(random_state)), {}, None
+    rng, failures, witness = np.random.default_rng(as_seed(random_state)), dict[str, str](), None
     for schema, layouts in _layouts(kernel, X, rng):
         matrix = _matrix_rule(kernel, schema, layouts[0])
         for points in layouts:
@@ -149,10 +150,11 @@ def _negative_wave(kernel: Kernel, schema: Schema, start: Array) -> Witness | No
 
 
 def _inconsistencies(kernel: Kernel, X: Array, rng: np.random.Generator) -> dict[str, str]:
+    slope_gap = min(_slope_gap(kernel, X, step) for step in _INPUT_STEPS)
     gaps = {
         "the diagonal": (_gap(kernel.gram(X).diagonal(), kernel.gram(X).dense().diagonal()), _ROUNDING, "the matrix"),
         "the parameters' gradient": (_gradient_gap(kernel, X, rng), _DIFFERENCES, "differences"),
-        "the inputs' gradient": (_slope_gap(kernel, X), _DIFFERENCES, "differences"),
+        "the inputs' gradient": (slope_gap, _DIFFERENCES, "differences"),
     }
     return {test: f"it is {gap:.2%} from {truth}" for test, (gap, most, truth) in gaps.items() if gap > most}
 
@@ -181,12 +183,12 @@ def _gradient_gap(kernel: Kernel, X: Array, rng: np.random.Generator) -> float:
     return _gap(found, np.array([difference(at, e) for at, one in enumerate(free) for e in _STEP * np.eye(one.size)]))
 
 
-def _slope_gap(kernel: Kernel, X: Array) -> float:
+def _slope_gap(kernel: Kernel, X: Array, step: float) -> float:
     """The derivative of k(x, y) in x, in each column where the kernel says that it has one."""
     kernel, worst = kernel.guess(Clues(X, np.zeros(len(X))), 1.0)[0], 0.0
     for column in (at for at in kernel.used_columns() if kernel.smoothness(at) >= 1 and np.ptp(X[:, at])):
         along = np.broadcast_to(np.eye(X.shape[1])[column], X.shape)
-        above, below = (X + sign * _STEP * np.ptp(X[:, column]) * along for sign in (1, -1))
+        above, below = (X + sign * step * np.ptp(X[:, column]) * along for sign in (1, -1))
         change = kernel.gram(above, X).dense() - kernel.gram(below, X).dense()
         points, tangents = kernel.embed(X), kernel.tangents(X, along)
         found = kernel.input_derivative(Tile(points, points), Tile(tangents, tangents), True, False)

@@ -16,6 +16,7 @@ from mercer.kernels.base import Kernel, Term
 from mercer.kernels.calculus import Jet
 from mercer.kernels.dot_product import Constant
 from mercer.kernels.features import Feature
+from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value, show
 from mercer.kernels.spectra import Lines, Spectrum, convolved
 
@@ -44,10 +45,13 @@ class Pullback(Composite):
         columns = "" if self.features.columns is None else f", columns={show(self.features.columns)}"
         return f"Pullback({self.base.expression(digits)}, {show(self.features.phi)}{columns})"
 
+    def map_readers(self, change: Callable[[Leaf], Any]) -> Self:
+        changed = copy.copy(self)
+        changed.features = change(self.features)
+        return changed
+
     def afresh(self) -> Self:
-        fresh = super().afresh()
-        fresh.features = self.features.afresh()
-        return fresh
+        return super().afresh().map_readers(lambda features: features.afresh())
 
     def bound_to(self, schema: Schema, X: Array) -> Self:
         features = self.features.bound_to(schema, X)
@@ -134,7 +138,7 @@ class Normalized(Composite):
 
     def with_parts(self, parts: list[Any]) -> Self:
         changed = copy.copy(self)
-        changed.size, changed.base = changed.parts = tuple(parts)
+        (changed.size, changed.base), changed.parts = parts, tuple(parts)
         return changed
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from mercer.kernels.distributions import ChiSquared, MeanEmbedding, Patch
 from mercer.kernels.dot_product import Constant, Linear, Polynomial
 from mercer.kernels.features import Feature
 from mercer.kernels.fourier import Cosine, FourierSeries, SpectralMixture
+from mercer.kernels.intrinsic import PowerVariogram, ThinPlate
 from mercer.kernels.laplacian import Laplacian
 from mercer.kernels.manifold import Heat, ManifoldMatern, ReducedRank
 from mercer.kernels.matern import Matern
@@ -27,10 +28,11 @@ from mercer.kernels.radial import RBF, RationalQuadratic
 from mercer.kernels.spde import SPDE
 from mercer.kernels.strings import Subsequence, Substring
 
-BUILT_IN = (
+BUILT_IN: tuple[type[Kernel], ...] = (
     ArcCosine, ArcSine, Brownian, BrownianBridge, Categorical, ChiSquared, Constant, Cosine, Feature, FourierSeries,
     Heat, Laplacian, Linear, ManifoldMatern, Matern, MeanEmbedding, Normalized, Patch, Periodic, Polynomial,
     Precomputed, Pullback, RBF, RationalQuadratic, ReducedRank, SPDE, Spherical, Subsequence, Substring, Wendland,
+    PowerVariogram, ThinPlate,
 )  # fmt: skip
 
 _DOMAINS = (Box, Circle, Interval, Polygon, Sphere, Torus)
@@ -57,7 +59,8 @@ def parse_value(text: str, kernels: Iterable[Any] = ()) -> Any:
         tree = ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, RecursionError, MemoryError) as error:
         raise ValueError(f"The kernel {text[:200]!r} cannot be read: {getattr(error, 'msg', 'too deep')}.") from None
-    return _build(tree, {cls.__name__: cls for cls in (*BUILT_IN, *_DOMAINS, SpectralMixture, Learn, *kernels)}, 0)
+    known: tuple[Any, ...] = (*BUILT_IN, *_DOMAINS, SpectralMixture, Learn, *kernels)
+    return _build(tree, {one.__name__: one for one in known}, 0)
 
 
 def _build(node: ast.expr, names: dict[str, Any], depth: int) -> Any:

@@ -83,8 +83,11 @@ class Feature(Leaf):
             self = self.having(phi=clone(self.phi).fit(self._as_given(self.select(X)))).afresh()
         if not np.ndim(self.whiten) and self.whiten:
             self = self.having(whiten=column_basis(self.raw(X)).transform * np.sqrt(len(X)))
-        size = np.sqrt(np.mean(np.sum(self.embed(X) ** 2, axis=1))) or 1.0
-        return self.having(_size=float(size), _steps=_STEP * column_scales(self.select(X))[0])
+        if self.phi is not None:
+            self.raw(X)  # all at once, so that the memo holds them together
+        sample = X[:: len(X) // 1024 + 1]
+        size = np.sqrt(np.mean(np.sum(self.embed(sample) ** 2, axis=1))) or 1.0
+        return self.having(_size=float(size), _steps=_STEP * column_scales(self.select(sample))[0])
 
     def raw(self, X: Array) -> Array:
         """φ(X), before any whitening."""
@@ -105,7 +108,7 @@ class Feature(Leaf):
         pieces = []
         for rows in spans(len(selected), _ROWS_PER_CALL):
             tick()
-            each = self.phi if isinstance(self.phi, list | tuple) else [self.phi]
+            each: Any = self.phi if isinstance(self.phi, list | tuple) else [self.phi]
             results = [getattr(one, "transform", one)(self._as_given(selected[rows])) for one in each]
             width = sum(np.shape(result)[-1] if np.ndim(result) > 1 else 1 for result in results)
             what = f"Keeping {width:,} features of {len(selected):,} points"

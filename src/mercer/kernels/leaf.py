@@ -3,7 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
@@ -15,7 +15,7 @@ from mercer.kernels.base import SUITED, Kernel
 from mercer.kernels.parameters import Clues, Free, Learn, Value, check_positive, show
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False)
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
 @dataclass(kw_only=True, repr=False, eq=False)
 class Leaf(Kernel):
     """A kernel with a formula of its own. Each annotated attribute of a subclass is a positive parameter."""
@@ -48,20 +48,20 @@ class Leaf(Kernel):
         check_positive(value, f"The {name} of {type(self).__name__}", self.dimensions.get(name, 0))
 
     def parameters(self) -> list[str]:
-        return [field.name for field in fields(self) if field.name not in self.settings]
+        return [entry.name for entry in fields(self) if entry.name not in self.settings]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {entry.name: getattr(self, entry.name) for entry in fields(self)}
 
     def expression(self, digits: int | None = None) -> str:
         shown = []
-        for field in reversed(fields(self)):
-            value = getattr(self, field.name)
-            if field.name in self.settings and show(value) == show(field.default):
+        for entry in reversed(fields(self)):
+            value = getattr(self, entry.name)
+            if entry.name in self.settings and show(value) == show(entry.default):
                 continue
-            if value is not None or field.default is not None:
-                text = f"{field.name}=" * field.kw_only + show(value, digits)  # type: ignore[operator]
-                shown.append((bool(field.kw_only) + (field.kw_only and field.name in self.settings), text))
+            if value is not None or entry.default is not None:
+                text = f"{entry.name}=" * entry.kw_only + show(value, digits)
+                shown.append((bool(entry.kw_only) + (entry.kw_only and entry.name in self.settings), text))
         return f"{type(self).__name__}({', '.join(text for _, text in sorted(shown, key=lambda item: item[0]))})"
 
     def leaves(self) -> Iterator["Leaf"]:

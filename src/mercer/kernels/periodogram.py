@@ -5,6 +5,7 @@ import numpy as np
 from mercer.inputs import Array
 
 _LEAST_POINTS, _PADDING = 8, 8
+_DRIFT = 1.5  # cycles over the range, below which a peak is no sign of a period
 
 
 def strongest_periods(x: Array, y: Array) -> Array:
@@ -15,7 +16,7 @@ def strongest_periods(x: Array, y: Array) -> Array:
     position = (x - x.min()) / reach
     cycles, power = _peaks(position, y - np.polynomial.Polynomial.fit(position, y, 2)(position), distinct)
     # Slow drifts fill the lowest frequencies, so a peak counts for more the more cycles it spans.
-    strength = np.where((power > 0) & (cycles >= 1.5), power * np.sqrt(cycles), -cycles)
+    strength = np.where((power > 0) & (cycles >= _DRIFT), power * np.sqrt(cycles), -cycles)
     return reach / cycles[np.argsort(-strength)[:3]]
 
 
@@ -29,12 +30,13 @@ def strongest_lines(x: Array, y: Array, count: int) -> list[float]:
     while len(found) < count and distinct >= _LEAST_POINTS:
         cycles, power = _peaks(position, y, distinct)
         for earlier in found:  # what is left beside a line belongs to it, and slow drifts are all one
-            power[np.abs(cycles - earlier) < max(1.5, 0.05 * earlier)] = 0.0
+            power[np.abs(cycles - earlier) < (4.0 if earlier < _DRIFT else max(1.5, 0.05 * earlier))] = 0.0
         if power.max() <= (np.log(distinct) + 4) * (y @ y):
             break
         found.append(float(cycles[np.argmax(power)]))
         angles = 2 * np.pi * found[-1] * position
-        wave = np.column_stack([np.ones(len(y)), np.cos(angles), np.sin(angles)])
+        drift = np.polynomial.legendre.legvander(2 * position - 1, 6 if found[-1] < _DRIFT else 0)
+        wave = np.column_stack([drift, np.cos(angles), np.sin(angles)])
         y = y - wave @ np.linalg.lstsq(wave, y)[0]
     return found + [0.25 * (1 + at) for at in range(count - len(found))]
 

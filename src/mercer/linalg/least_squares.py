@@ -90,6 +90,14 @@ def least_squares(
     return LeastSquares(coefficients, float(residual**2), factor, basis)
 
 
+def centred_triangle(X: Array, y: Array, weights: Array, intercept: bool) -> tuple[Array, Array]:
+    """R of √w [X y] = QR, with a last row of zeros, and the means that an intercept takes from the columns first."""
+    triangle = np.pad(_Rows(X, y, weights, intercept).triangle(), ((0, 1), (0, 0)))
+    if intercept:
+        return triangle[1:, 1:], triangle[0, 1:] / triangle[0, 0]
+    return triangle, np.zeros(triangle.shape[1])
+
+
 def row_blocks(X: Array) -> list[slice]:
     """Spans of rows that stay in cache, yet are taller than they are wide."""
     width = X.shape[1] + 2

@@ -9,13 +9,13 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from mercer.engine.memory import require_memory
 from mercer.engine.progress import progress
-from mercer.engine.threads import own_threads, spans
+from mercer.engine.threads import own_threads
 from mercer.inference.weight_evidence import WeightEvidence
 from mercer.inputs import Array, as_draw_count, as_points, as_seed, as_targets, as_weights
 from mercer.kernels import Feature
 from mercer.kernels.base import read_points
 from mercer.kernels.parameters import check_positive
-from mercer.linalg.spectra import streamed_triangle
+from mercer.linalg.least_squares import centred_triangle
 from mercer.models.base import Estimator, forget_fit, remember_columns
 from mercer.spaces.functions import Expansion, Function
 
@@ -55,13 +55,9 @@ class BayesianLinearModel(RegressorMixin, Estimator):
         forget_fit(self)
         with progress("Fitting"), own_threads():
             kernel = kernel.bind(schema, points)
-            design = np.column_stack([kernel.embed(points), y])
-            width = design.shape[1] - 1
+            width = (design := kernel.embed(points)).shape[1]
             require_memory(56 * width**2, f"The posterior of {width:,} weights", "Use GPRegressor(Feature(basis)).")
-            # Measured from a row, a constant column comes to exactly 0.
-            means = bool(self.fit_intercept) * (design[0] + weights @ (design - design[0]) / weights.sum())
-            design = (design - means) * np.sqrt(weights)[:, None]
-            triangle = streamed_triangle(lambda rows: design[rows], spans(len(design), max(4 * width, 2048)))
+            triangle, means = centred_triangle(design, y, weights, bool(self.fit_intercept))
             root, variance = self._prior_root(triangle[:, :-1], weights.sum())
             triangle[:, :-1] = triangle[:, :-1] @ root if np.ndim(root) else triangle[:, :-1]
             evidence = WeightEvidence(triangle, weights.sum() - bool(self.fit_intercept), float(weights @ y**2))
@@ -73,7 +69,7 @@ class BayesianLinearModel(RegressorMixin, Estimator):
         self._level_sd = bool(self.fit_intercept) * float(np.sqrt(self.noise_ / weights.sum()))
         self.kernel_ = self._kernel = kernel.having(variance=variance, whiten=root if np.ndim(root) else False)
         self.log_marginal_likelihood_ = evidence.log_likelihood(variance, self.noise_)
-        self.X_train_, self._weights = points.copy(), weights
+        self.X_train_, self._weights = design if self.basis is None else points.copy(), weights
         return self
 
     def _prior_root(self, triangle: Array, rows: float) -> tuple[Any, float | None]:

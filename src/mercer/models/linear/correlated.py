@@ -105,14 +105,17 @@ def kernel_inputs(kernel: Kernel, X: Any, has_formula: bool) -> tuple[Kernel, Ar
     frame = as_frame(X)
     whole = Schema(tuple(frame.columns), (False,) * len(frame.columns))
 
-    def named(leaf: Leaf) -> list[str]:
-        return [] if leaf.columns is None else [whole.label(at) for at in whole.positions(leaf.columns)]
+    used: dict[str, None] = {}
 
-    if not (used := list(dict.fromkeys(name for leaf in kernel.leaves() for name in named(leaf)))):
+    def named(leaf: Leaf) -> Leaf:
+        names = [] if leaf.columns is None else [whole.label(at) for at in whole.positions(leaf.columns)]
+        used.update(dict.fromkeys(names))
+        return leaf.having(columns=names or None)
+
+    kernel = kernel.map_readers(named)
+    if not used:
         raise ValueError("With a formula, say which columns the kernel acts on, as in Matern(columns=['x', 'y']).")
-    return kernel.map_leaves(lambda leaf: leaf.having(columns=named(leaf) or None)), *as_points(
-        frame[used], objects=True
-    )
+    return kernel, *as_points(frame[list(used)], objects=True)
 
 
 def fit_correlated(
