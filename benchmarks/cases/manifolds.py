@@ -37,6 +37,7 @@ def mercer_spot(rows):
 
 def geometric_spot(rows):
     """It offers kernels alone. The fit is L-BFGS on the length scale and the noise, with the variance profiled out."""
+    np.trapz = np.trapezoid  # noqa: NPY201  (its dependency geomstats imports this name, which NumPy 2.4 dropped)
     from geometric_kernels.kernels import MaternGeometricKernel
     from geometric_kernels.spaces import Mesh
 

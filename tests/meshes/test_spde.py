@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import gamma, kv
 
-from mercer import Box, Circle, GPRegressor, Interval, MercerWarning, Polygon, Sphere
+from mercer import Box, Circle, GaussianField, GPRegressor, Interval, MercerWarning, Polygon, Sphere
 from mercer.inputs import as_points
 from mercer.kernels import SPDE, ManifoldMatern, Matern
 from mercer.kernels.whittle import fractions
@@ -90,6 +90,17 @@ def test_the_precision_is_sparse_and_inverts_the_covariance():
     precision, vertices = kernel.precision(), kernel.mesh.vertices
     assert precision.nnz <= 19 * len(vertices)
     np.testing.assert_allclose(precision @ kernel(vertices), np.eye(len(vertices)), atol=1e-8)
+
+
+def test_products_agree_with_the_matrix(rng):
+    X, Y, v = rng.uniform(size=(30, 2)), rng.uniform(size=(50, 2)), rng.standard_normal(50)
+    kernel = SPDE(domain=SQUARE, nu=0.7, lengthscale=0.3, resolution=0.1)
+    np.testing.assert_allclose(kernel.matvec(X, Y, v), kernel(X, Y) @ v, atol=1e-10)
+
+
+def test_on_a_box_its_expansion_is_materns():
+    spde, matern = (GaussianField(kind(nu=1, lengthscale=0.4)) for kind in (SPDE, Matern))
+    np.testing.assert_allclose(*(one.karhunen_loeve(SQUARE, 4).eigenvalues for one in (spde, matern)), rtol=0.01)
 
 
 def test_its_eigenpairs_are_those_of_its_covariance_operator():

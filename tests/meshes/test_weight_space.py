@@ -120,7 +120,7 @@ def test_a_kernel_without_a_basis_is_refused(rng):
         GPRegressor(Matern(), solver=SparsePrecision()).fit(*noisy(rng, 20))
 
 
-@pytest.mark.parametrize("kernel", [SPDE(**COARSE), ReducedRank(n_terms=40)], ids=["SPDE", "ReducedRank"])
+@pytest.mark.parametrize("kernel", [SPDE(**COARSE), ReducedRank(nu=np.inf, n_terms=100)], ids=["SPDE", "ReducedRank"])
 def test_other_estimators_and_solvers_take_them(kernel, rng):
     X, y = noisy(rng, 120)
     for model in (mercer.KernelRidge(kernel), mercer.SVR(kernel), GPRegressor(kernel * Matern(lengthscale=3.0))):
@@ -132,7 +132,7 @@ def test_other_estimators_and_solvers_take_them(kernel, rng):
 
 
 def test_models_survive_a_file(rng, tmp_path):
-    X, y = noisy(rng, 60)
+    X = rng.uniform(size=(60, 2))
     frame, mesh = pd.DataFrame(X, columns=["east", "north"]), sphere_mesh(1.0, 0.3)
     lake = Polygon([(-1, -1), (2, -1), (2, 2), (-1, 2)], [[(1.2, 0), (1.5, 0), (1.5, 1)]])
     wall = Polygon([(1.2, -5), (1.3, -5), (1.3, 0.5)])
@@ -143,7 +143,9 @@ def test_models_survive_a_file(rng, tmp_path):
         (ManifoldMatern(domain=mesh), mesh.vertices[:60]),
     ]
     for kernel, points in cases:
-        gp = GPRegressor(clone(kernel)).fit(points, y if points is not cases[-1][1] else bump(points))
+        gp = GPRegressor(clone(kernel)).fit(
+            points, np.sin(3 * np.asarray(points)[:, 0]) + 0.05 * rng.standard_normal(60)
+        )
         mercer.save(gp, tmp_path / "model")
         loaded = mercer.load(tmp_path / "model", supply=[widening])
         assert loaded.kernel_ == gp.kernel_ and loaded.kernel == kernel

@@ -8,11 +8,13 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 from mercer.domains import Box, Domain, Mesh, Polygon, Sphere, Torus
 from mercer.domains.base import Rule
 from mercer.domains.extras import meshes_extra
 from mercer.domains.meshing import box_mesh, region_mesh, sphere_mesh
+from mercer.engine.gram import Gram
 from mercer.engine.memory import require_memory
 from mercer.engine.pairs import Diagonal, Pairs
 from mercer.inputs import Array, Schema, warn
@@ -20,6 +22,7 @@ from mercer.kernels.leaf import Leaf
 from mercer.kernels.manifold import bounding_box, named_columns, require_domain_width
 from mercer.kernels.parameters import Clues, Free, Learn, Value, check_positive, show, whitening
 from mercer.kernels.whittle import Elements, Operator, Whittle
+from mercer.linalg.eigen import stable_signs
 
 _CELLS_PER_LENGTH, _LENGTHS_OF_BUFFER = 10, 3
 _CELLS_PER_ROW, _FEWEST_CELLS, _MOST_CELLS, _MOST_CELLS_FOR_LENGTH = 2, 3000, 150_000, 250_000
@@ -268,12 +271,33 @@ class SPDE(Leaf):
         return lambda X: self._hats_at(X) @ values
 
     def eigenpairs(self, domain: Domain, count: int) -> tuple[Array, Rule] | None:
-        """Of the covariance operator, on a mesh where they are the Laplacian's."""
-        plain = self.stretch is None and self.amplitude is None and not np.ndim(self.lengthscale)
-        if domain is not self.mesh or not plain:
+        """Of the covariance operator on any domain, by Lanczos steps that each take a few sparse solves."""
+        points, weights = domain.quadrature(max(4 * len(self.mesh.vertices), 16 * count))
+        if count >= min(len(points), len(self.mesh.vertices)) - 1:
             return None
-        values, functions = self.mesh.eigenpairs(count)
-        return self._field.gain(1 + self._root[0, 0] ** 2 * values), lambda X: functions(self.select(X))
+        rows = sparse.diags_array(np.sqrt(weights)) @ self._hats_at(points)
+
+        def spread(vectors: Array) -> Array:
+            return self._field.vertex_product(rows.T @ vectors.reshape(len(points), -1))
+
+        operator = LinearOperator((len(points),) * 2, lambda vector: rows @ spread(vector), dtype=float)
+        values, vectors = eigsh(operator, count, v0=np.random.default_rng(0).standard_normal(len(points)), tol=1e-12)
+        at_vertices = spread(vectors[:, ::-1] * stable_signs(vectors[:, ::-1])) / values[::-1]
+        return values[::-1], lambda X: self._hats_at(X) @ at_vertices
+
+    def gram(self, X: Array, Y: Array | None = None) -> Gram:
+        return _MeshGram(self, self.embed(X), None if Y is None else self.embed(Y))
+
+
+class _MeshGram(Gram):
+    """A product takes a few sparse solves, however many points there are."""
+
+    kernel: SPDE
+
+    def __matmul__(self, vectors: Array) -> Array:
+        loads = self.kernel._hats(self.right).T @ (vectors if vectors.ndim == 2 else vectors[:, None])
+        product = self.kernel._hats(self.left) @ self.kernel._field.vertex_product(loads)
+        return product.reshape(self.shape[0], *vectors.shape[1:])
 
 
 @lru_cache(maxsize=4)

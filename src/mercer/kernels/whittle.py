@@ -247,11 +247,6 @@ class Whittle(WeightPrior):
         operator = Operator(self.operator.elements, self.operator.tensor + change)
         return self._moved.setdefault(change.tobytes(), replace(self, operator=operator))
 
-    def gain(self, eigenvalues: Array) -> Array:
-        """The field's variance along eigenfunctions of C⁻¹L."""
-        terms = (term.weight * eigenvalues**-term.power / (eigenvalues + term.shift) for term in self._fractions)
-        return self._scale * np.sum(list(terms), axis=0)
-
     def covariances(self, left: sparse.csr_array, right: sparse.csr_array) -> Array:
         """Between two sets of points, given as hat functions. Tiles share sides, so solves are kept for a while."""
         if left.shape[0] < right.shape[0]:
