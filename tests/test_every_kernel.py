@@ -48,6 +48,8 @@ CASES = [
     (k.Matern(columns=0) ** 2 * k.RBF(columns=1), PLANE),
     (k.Brownian(), LINE),
     (k.BrownianBridge(), LINE),
+    (k.PowerVariogram(), PLANE),
+    (k.ThinPlate(), PLANE),
     (k.Spherical(), PLANE),
     (k.Wendland(), PLANE),
     (k.Laplacian(), PLANE),
@@ -67,6 +69,10 @@ CASES = [
     (k.ReducedRank(domain=mercer.Interval(0, 1), n_terms=16), LINE),
     (k.ManifoldMatern(domain=mercer.Circle(2), n_terms=15), LINE),
     (k.Heat(domain=mercer.Circle(2), n_terms=15), LINE),
+    (k.Globe(k.Matern()), PLANE * [200, 60]),
+    (k.Gneiting(k.Matern()), PLANE),
+    (k.Nonstationary(k.Matern()), PLANE),
+    (k.Matern(columns="size") * k.Coregional(columns="grade"), FRAME[["size", "grade"]]),
     (k.Categorical(), np.floor(PLANE * [6, 3])),
     (k.Substring(), TEXTS),
     (k.Subsequence(decay=None), WORDS),
@@ -97,7 +103,7 @@ def test_every_exported_kernel_has_a_case():
 
     exported = [one for name in k.__all__ if inspect.isclass(one := getattr(k, name)) and issubclass(one, k.Kernel)]
     covered = set().union(*(classes(kernel) for kernel, _ in CASES))
-    assert set(exported) - covered == {k.Kernel, k.Radial}
+    assert set(exported) - covered == {k.VaryingNoise, k.Kernel, k.Radial}
 
 
 def test_every_estimator_that_takes_a_kernel_is_run_here():

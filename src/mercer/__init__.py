@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from mercer import fields as fields
     from mercer import kernels as kernels
     from mercer import likelihoods as likelihoods
+    from mercer import scores as scores
     from mercer import solvers as solvers
     from mercer import spaces as spaces
     from mercer.domains import Box as Box
@@ -28,8 +29,9 @@ if TYPE_CHECKING:
     from mercer.kernels import check_kernel as check_kernel
     from mercer.models.features import NystroemFeatures as NystroemFeatures
     from mercer.models.features import RandomFourierFeatures as RandomFourierFeatures
-    from mercer.models.weight_space import BayesianLinearModel as BayesianLinearModel
     from mercer.models.gp import GPRegressor as GPRegressor
+    from mercer.models.gp.box_cox import BoxCoxGP as BoxCoxGP
+    from mercer.models.gp.classifier import GPClassifier as GPClassifier
     from mercer.models.gp.functional import FunctionalGP as FunctionalGP
     from mercer.models.linear.measurement_error import MeasurementErrorModel as MeasurementErrorModel
     from mercer.models.linear.model import LinearModel as LinearModel
@@ -38,10 +40,13 @@ if TYPE_CHECKING:
     from mercer.models.svm import SVC as SVC
     from mercer.models.svm import SVR as SVR
     from mercer.models.svm import OneClassSVM as OneClassSVM
+    from mercer.models.weight_space import BayesianLinearModel as BayesianLinearModel
     from mercer.spaces import RKHS as RKHS
     from mercer.spaces import Lp as Lp
+    from mercer.stats.folds import SpatialKFold as SpatialKFold
     from mercer.stats.hsic import hsic_test as hsic_test
     from mercer.stats.mmd import mmd_test as mmd_test
+    from mercer.stats.variograms import variogram as variogram
 
 # Names load on first use, so that `mercer --help` does not wait for SciPy.
 _HOMES = {
@@ -52,6 +57,7 @@ _HOMES = {
     "WhiteNoise": "fields",
     "functional_pca": "fields",
     "FunctionalGP": "models.gp.functional",
+    "GPClassifier": "models.gp.classifier",
     "GPRegressor": "models.gp",
     "BayesianLinearModel": "models.weight_space",
     "NystroemFeatures": "models.features",
@@ -71,6 +77,9 @@ _HOMES = {
     "RKHS": "spaces",
     "hsic_test": "stats.hsic",
     "mmd_test": "stats.mmd",
+    "variogram": "stats.variograms",
+    "SpatialKFold": "stats.folds",
+    "BoxCoxGP": "models.gp.box_cox",
     "Learn": "kernels",
     "LinearModel": "models.linear.model",
     "MeasurementErrorModel": "models.linear.measurement_error",
@@ -78,7 +87,7 @@ _HOMES = {
     "load": "io.model_file",
     "save": "io.model_file",
 }
-_PACKAGES = ("domains", "fields", "kernels", "likelihoods", "solvers", "spaces")
+_PACKAGES = ("domains", "fields", "kernels", "likelihoods", "scores", "solvers", "spaces")
 
 __all__ = [*_HOMES, *_PACKAGES]
 

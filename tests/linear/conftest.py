@@ -1,17 +1,6 @@
-import os
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
-
-
-@pytest.fixture
-def reference_data():
-    folder = Path(os.environ.get("MERCER_DATA", Path(__file__).parents[3] / "shared" / "data"))
-    if not folder.is_dir():
-        pytest.skip("the reference data is absent")
-    return folder
 
 
 @pytest.fixture

@@ -60,6 +60,10 @@ class Composite(Kernel):
     def doubts(self, X: Array) -> list[str]:
         return [doubt for part in self.parts for doubt in part.doubts(X)]
 
+    def check_rows(self, X: Array, schema: Schema) -> None:
+        for part in self.parts:
+            part.check_rows(X, schema)
+
     def used_columns(self) -> list[int]:
         return sorted({position for part in self.parts for position in part.used_columns()})
 

@@ -264,6 +264,9 @@ class Kernel(ABC):
         """What is absurd about its given parameters for these points."""
         return [doubt for leaf in self.leaves() if (doubt := leaf.doubt(X))]
 
+    def check_rows(self, X: Array, schema: Schema) -> None:  # noqa: B027
+        """Refuse by its row any point that the kernel cannot take, while X is still in the user's order."""
+
     def used_columns(self) -> list[int]:
         return sorted({position for leaf in self.leaves() for position in leaf.used_columns()})
 
@@ -279,4 +282,7 @@ def read_points(X: Any, kernel: Any) -> tuple[Array, Schema]:
     """The points of a fit, which may be objects. Under a kernel that takes nothing else, each entry of X is one."""
     kernels = [one for one in (kernel if isinstance(kernel, list) else [kernel]) if isinstance(one, Kernel)]
     whole = any(leaf.columns is None and "numbers" not in leaf.takes for one in kernels for leaf in one.leaves())
-    return as_points(one_each(X) if whole and not is_table(X) else X, objects=True)
+    points, schema = as_points(one_each(X) if whole and not is_table(X) else X, objects=True)
+    if isinstance(kernel, Kernel):
+        kernel.check_rows(points, schema)
+    return points, schema

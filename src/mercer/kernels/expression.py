@@ -11,20 +11,26 @@ from mercer.kernels.base import Kernel
 from mercer.kernels.brownian import Brownian, BrownianBridge
 from mercer.kernels.categorical import Categorical
 from mercer.kernels.compact import Spherical, Wendland
+from mercer.kernels.coregional import Coregional
 from mercer.kernels.derived import Normalized, Pullback
 from mercer.kernels.distributions import ChiSquared, MeanEmbedding, Patch
 from mercer.kernels.dot_product import Constant, Linear, Polynomial
 from mercer.kernels.features import Feature
 from mercer.kernels.fourier import Cosine, FourierSeries, SpectralMixture
+from mercer.kernels.globe import Globe
 from mercer.kernels.intrinsic import PowerVariogram, ThinPlate
 from mercer.kernels.laplacian import Laplacian
 from mercer.kernels.manifold import Heat, ManifoldMatern, ReducedRank
 from mercer.kernels.matern import Matern
 from mercer.kernels.networks import ArcCosine, ArcSine
+from mercer.kernels.noise import VaryingNoise
+from mercer.kernels.nonstationary import Nonstationary
 from mercer.kernels.parameters import Learn
 from mercer.kernels.periodic import Periodic
 from mercer.kernels.precomputed import Precomputed
+from mercer.kernels.priors import RangePrior, SdPrior
 from mercer.kernels.radial import RBF, RationalQuadratic
+from mercer.kernels.space_time import Gneiting
 from mercer.kernels.spde import SPDE
 from mercer.kernels.strings import Subsequence, Substring
 
@@ -33,9 +39,11 @@ BUILT_IN: tuple[type[Kernel], ...] = (
     Heat, Laplacian, Linear, ManifoldMatern, Matern, MeanEmbedding, Normalized, Patch, Periodic, Polynomial,
     Precomputed, Pullback, RBF, RationalQuadratic, ReducedRank, SPDE, Spherical, Subsequence, Substring, Wendland,
     PowerVariogram, ThinPlate,
+    Coregional, Globe, Gneiting, Nonstationary, VaryingNoise,
 )  # fmt: skip
 
 _DOMAINS = (Box, Circle, Interval, Polygon, Sphere, Torus)
+_PRIORS = (RangePrior, SdPrior)
 _OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Pow: operator.pow}
 _MOST_CHARACTERS, _MOST_DEPTH = 1_000_000, 100
 
@@ -59,7 +67,7 @@ def parse_value(text: str, kernels: Iterable[Any] = ()) -> Any:
         tree = ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, RecursionError, MemoryError) as error:
         raise ValueError(f"The kernel {text[:200]!r} cannot be read: {getattr(error, 'msg', 'too deep')}.") from None
-    known: tuple[Any, ...] = (*BUILT_IN, *_DOMAINS, SpectralMixture, Learn, *kernels)
+    known: tuple[Any, ...] = (*BUILT_IN, *_DOMAINS, *_PRIORS, SpectralMixture, Learn, *kernels)
     return _build(tree, {one.__name__: one for one in known}, 0)
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Self
 
@@ -10,6 +10,9 @@ import numpy as np
 
 from mercer.engine.memory import require_memory
 from mercer.inputs import Array, Schema, as_targets
+from mercer.kernels import Kernel
+from mercer.kernels.intrinsic import drift_columns
+from mercer.kernels.levels import level_places, levels_of
 from mercer.linalg.least_squares import column_basis
 
 _DEGREES = {"constant": 0, "linear": 1, "quadratic": 2}
@@ -25,18 +28,22 @@ class Trend:
     schema: Schema
     asked: Any
     factors: Array
-    """Each term is the product of two entries of [1, x − origin]."""
+    """Each term is the product of two entries of [1, x − origin, indicators of the levels]."""
     origin: Array
     transform: Array
     start: Array
+    levels: dict[int, list[str]] = field(default_factory=dict)
+    """The categories in each covariate of text. All but the first get a mean of their own."""
 
     @classmethod
     def fitted(cls, asked: Any, schema: Schema, X: Array, y: Array) -> tuple[Self, Array]:
         """The trend that the user asked for, and the sites' columns: what it leaves of y, and then its basis."""
-        factors = _parse(asked, schema)
+        levels = {at: levels_of(X[:, at], True) for at in covariates(asked, schema) if schema.kind(at) == "text"}
+        indicators = [(0, 1 + X.shape[1] + at) for at in range(sum(len(each) - 1 for each in levels.values()))]
+        factors = np.array([*_parse(asked, schema), *indicators], int).reshape(-1, 2)
         require_memory(24 * len(factors) * (len(X) + len(factors)), f"A trend of {len(factors):,} terms", "Use fewer.")
         origin = np.median(X[:: len(X) // 64 + 1], axis=0)
-        terms = _terms(factors, X - origin) if factors.any() else np.ones((len(X), len(factors)))
+        terms = _terms(factors, X, origin, levels) if factors.any() else np.ones((len(X), len(factors)))
         transform = column_basis(terms).transform if factors.any() else np.eye(len(factors)) / np.sqrt(len(X))
         basis, residuals = terms @ transform, y - _known(asked, schema, X, y.shape[1])
         start = np.zeros((basis.shape[1], y.shape[1]))
@@ -45,10 +52,10 @@ class Trend:
             start, residuals = start + step, residuals - basis @ step
         # What is left of a target that the trend fits exactly is rounding, not signal.
         residuals[:, np.abs(residuals).max(axis=0) <= 1e-14 * np.abs(y).max(axis=0)] = 0.0
-        return cls(schema, asked, factors, origin, transform, start), np.hstack([residuals, basis])
+        return cls(schema, asked, factors, origin, transform, start, levels), np.hstack([residuals, basis])
 
     def basis(self, X: Array) -> Array:
-        return _terms(self.factors, X - self.origin) @ self.transform
+        return _terms(self.factors, X, self.origin, self.levels) @ self.transform
 
     def at(self, X: Array, coefficients: Array) -> Array:
         return _known(self.asked, self.schema, X, self.start.shape[1]) + self.basis(X) @ (self.start + coefficients)
@@ -56,6 +63,7 @@ class Trend:
     @property
     def names(self) -> list[str]:
         labels = ["", *map(self.schema.label, range(self.schema.width))]
+        labels += [f"{self.schema.label(at)}[{level}]" for at, each in self.levels.items() for level in each[1:]]
         return [
             "intercept" if not b else labels[b] if not a else f"{labels[a]}²" if a == b else f"{labels[a]}·{labels[b]}"
             for a, b in self.factors
@@ -63,8 +71,8 @@ class Trend:
 
     def in_data_units(self, coefficients: Array) -> Array:
         """Coefficients of the basis, as coefficients of the terms in the columns as they came."""
-        shift = np.eye(len(self.origin) + 1)
-        shift[1:, 0] = -self.origin
+        shift = np.eye(max(len(self.origin), self.factors.max(initial=0)) + 1)
+        shift[1 : 1 + len(self.origin), 0] = -self.origin
         a, b = self.factors.T
         straight, crossed = shift[a][:, a] * shift[b][:, b], shift[a][:, b] * shift[b][:, a]
         return (straight + crossed * (a != b)).T @ (self.transform @ coefficients)
@@ -73,6 +81,13 @@ class Trend:
 def covariates(asked: Any, schema: Schema) -> list[int]:
     """The columns that a trend names."""
     return schema.positions(asked) if isinstance(asked, Sequence | np.ndarray) and not isinstance(asked, str) else []
+
+
+def with_drift(asked: Any, kernel: Kernel | None, schema: Schema) -> Any:
+    """The trend that was asked for and, unless it is known, the slopes that an intrinsic kernel leaves to it."""
+    named, drift = covariates(asked, schema), drift_columns(kernel, schema)
+    unknown = named or (isinstance(asked, str) and asked == "constant")
+    return [*named, *drift] if drift and unknown else asked
 
 
 def _parse(asked: Any, schema: Schema) -> Array:
@@ -86,16 +101,19 @@ def _parse(asked: Any, schema: Schema) -> Array:
             'trend must be "constant", "linear", "quadratic", a list of covariate columns, a known mean (such as 0), '
             f"or a function of X, not {asked!r}."
         )
-    if objects := [at for at in covariates(asked, schema) if at in schema.objects]:
+    if objects := [at for at in covariates(asked, schema) if schema.kind(at) in ("words", "arrays")]:
         raise ValueError(
-            f"A covariate must hold numbers, but {schema.label(objects[0])!r} holds {schema.kind(objects[0])}. Leave "
-            "it out of the trend: the default kernel, or a term Categorical(), gives each category a level."
+            f"A covariate must hold numbers or text, but {schema.label(objects[0])!r} holds "
+            f"{schema.kind(objects[0])}. Leave it out of the trend, and give it a term in the kernel."
         )
-    return np.array([(0, 0), *((0, at + 1) for at in dict.fromkeys(covariates(asked, schema)))])
+    return np.array(
+        [(0, 0), *((0, at + 1) for at in dict.fromkeys(covariates(asked, schema)) if at not in schema.objects)]
+    )
 
 
-def _terms(factors: Array, centred: Array) -> Array:
-    extended = np.column_stack([np.ones(len(centred)), centred])
+def _terms(factors: Array, X: Array, origin: Array, levels: dict[int, list[str]]) -> Array:
+    places = ((level_places(X[:, at], each, True, "The trend"), len(each)) for at, each in levels.items())
+    extended = np.column_stack([np.ones(len(X)), X - origin, *(at[:, None] == np.arange(1, n) for at, n in places)])
     return extended[:, factors[:, 0]] * extended[:, factors[:, 1]]
 
 

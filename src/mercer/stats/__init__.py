@@ -1,1 +1,1 @@
-"""Scores for predictions."""
+"""Kernel tests, variograms, scores and spatial folds."""

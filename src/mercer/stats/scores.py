@@ -42,8 +42,21 @@ def coverage(y: ArrayLike, mean: ArrayLike, sd: ArrayLike, level: float = 0.95) 
     return float(np.mean(_errors(y, mean) <= _half_width(y, sd, level)))
 
 
+def log_score(y: ArrayLike, mean: ArrayLike, sd: ArrayLike) -> float:
+    """Minus the log density, ½ z² + log(sd √(2π)) with z = (y − mean) / sd."""
+    errors, spread = _errors(y, mean), _spread(y, sd)
+    if not spread.all():
+        raise ValueError("The log score needs every sd to be positive. Include the noise in the prediction.")
+    return float(np.mean((errors / spread) ** 2 / 2 + np.log(spread * np.sqrt(2 * np.pi))))
+
+
+def require_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, but it is {level}.")
+
+
 def scores(y: ArrayLike, mean: ArrayLike, sd: ArrayLike) -> dict[str, float]:
-    """Every score by the name of its function, with 95 % intervals."""
+    """The scores of Heaton et al. (2019), each by the name of its function, with 95 % intervals."""
     return {
         "mae": mae(y, mean),
         "rmse": rmse(y, mean),
@@ -67,8 +80,7 @@ def _spread(y: ArrayLike, sd: ArrayLike) -> Array:
 
 
 def _half_width(y: ArrayLike, sd: ArrayLike, level: float) -> Array:
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95, but it is {level}.")
+    require_level(level)
     return ndtri((1 + level) / 2) * _spread(y, sd)
 
 

@@ -1,6 +1,6 @@
 """Tests and intervals for any linear combination of estimated coefficients."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +8,9 @@ from scipy.special import chdtrc, fdtrc, stdtr, stdtrit
 
 from mercer.inputs import Array
 from mercer.linalg.least_squares import column_basis
+from mercer.stats.scores import require_level
+
+_LEAST_DOF = 2.0
 
 
 @dataclass(frozen=True)
@@ -42,21 +45,33 @@ class Estimates:
     """Values with covariance `root @ root.T`, and t on `dof` degrees of freedom (normal if infinite).
 
     The root is kept because the covariance itself cancels catastrophically for columns with large offsets.
+    Under a learned kernel, `rivals` holds pairs of matrices V for which `root @ V @ root.T` is as credible a
+    covariance: one pair for each of its k parameters, √k standard deviations to either side.
     """
 
     values: Array
     root: Array
     dof: float
+    rivals: Array | None = None
 
     def combined(self, rows: Array) -> "Estimates":
-        return Estimates(rows @ self.values, rows @ self.root, self.dof)
+        return replace(self, values=rows @ self.values, root=rows @ self.root)
 
     @property
     def errors(self) -> Array:
         return np.hypot.reduce(self.root, axis=1, initial=0.0)
 
+    def dofs(self, extra_variance: Array | float = 0.0) -> Array | float:
+        """Satterthwaite's 2 / var(log v) for each value's variance v. A slow trend has far fewer than the rows."""
+        if self.rivals is None:
+            return self.dof
+        added = extra_variance + np.finfo(float).tiny
+        logs = np.log([[np.sum(self.root @ one * self.root, axis=1) + added for one in pair] for pair in self.rivals])
+        doubt = np.mean(np.square(logs[:, 0] - logs[:, 1]), axis=0) / 4
+        return np.clip(2 / (doubt + 1e-300), min(_LEAST_DOF, self.dof), self.dof)
+
     def interval(self, level: float, extra_variance: Array | float = 0.0) -> tuple[Array, Array]:
-        margin = -stdtrit(self.dof, tail(level)) * np.hypot(self.errors, np.sqrt(extra_variance))
+        margin = -stdtrit(self.dofs(extra_variance), tail(level)) * np.hypot(self.errors, np.sqrt(extra_variance))
         return self.values - margin, self.values + margin
 
     def table(self, names: list[str], level: float, null: Array | float = 0.0) -> pd.DataFrame:
@@ -67,7 +82,7 @@ class Estimates:
             "estimate": self.values,
             "std_error": self.errors,
             "statistic": statistic,
-            "p_value": 2 * stdtr(self.dof, -np.abs(statistic)),
+            "p_value": 2 * stdtr(self.dofs(), -np.abs(statistic)),
             "lower": lower,
             "upper": upper,
         }
@@ -78,13 +93,15 @@ class Estimates:
         basis = column_basis(self.root.T)
         standardised = (self.values - null) @ basis.transform
         statistic = standardised @ standardised / basis.rank if basis.rank else np.nan
-        return JointTest(float(statistic), (basis.rank, self.dof))
+        if self.rivals is None or not basis.rank:
+            return JointTest(float(statistic), (basis.rank, self.dof))
+        dof = 1 / np.mean(1 / self.combined(basis.transform.T).dofs())
+        return JointTest(float(statistic), (basis.rank, float(dof)))
 
 
 def tail(level: float) -> float:
     """The probability on each side of a central interval."""
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95, but it is {level}.")
+    require_level(level)
     return (1 - level) / 2
 
 

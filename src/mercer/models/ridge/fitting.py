@@ -101,8 +101,8 @@ class Fitting:
         """The bound kernel with nothing left out, and the likeliest penalty if that was learned on the way."""
         X, schema = self.sites.X, self._problem.schema
         if kernel is not None:
-            bound = kernel.bind(schema, X)
-            if not bound.guess(Clues(X, self.sites.targets[:, 0]), None)[1]:
+            bound, free = kernel.bind(schema, X).guess(Clues(X, self.sites.targets[:, 0]), None)
+            if not free:
                 doubt_kernel(bound, X)
                 return bound, None
         if len(X) < 3 or not self._importance.any():

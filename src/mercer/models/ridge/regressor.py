@@ -19,6 +19,7 @@ from mercer.models.gp.fitting import Problem
 from mercer.models.gp.summary import fixed_values, tabulate
 from mercer.models.observations import Merged, Observations
 from mercer.models.ridge.fitting import Fitting, Path
+from mercer.models.trend import with_drift
 from mercer.solvers import Solver
 from mercer.solvers.posterior import Posterior
 from mercer.solvers.ridge_path import PathFit, Primal
@@ -75,7 +76,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise ValueError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
         with progress("Fitting"), reusing(schema, solver):
-            fitting = Fitting(Problem(Merged(rows, 1.0), schema, "constant" if self.fit_intercept else 0, solver, seed))
+            trend = with_drift("constant" if self.fit_intercept else 0, kernel, schema)
+            fitting = Fitting(Problem(Merged(rows, 1.0), schema, trend, solver, seed))
             fitted = fitting.run(kernel, alphas, bound)
         forget_fit(self)
         remember_columns(self, schema)
@@ -134,8 +136,12 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
 
     @property
     def intercept_(self) -> Any:
-        levels = self._trend.at(self._rows.X[:1], np.hstack([fit.coefficients for fit in self._fits]))[0]
+        levels = self._offset()(np.zeros((1, self.schema_.width)))[0]
         return float(levels[0]) if self._flat else levels
+
+    def _offset(self) -> Any:
+        """The intercept, with any slopes that an intrinsic kernel leaves unpenalised, as a rule."""
+        return partial(self._trend.at, coefficients=np.hstack([fit.coefficients for fit in self._fits]))
 
     @property
     def function_(self) -> Expansion:
@@ -146,8 +152,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         else:
             whole = stack([Expansion(kernel, self.schema_, *one.expansion()) for one in self._posteriors])
             points, weights = whole.points, whole.weights
-        offset = partial(_level, self.intercept_)
-        return Expansion(kernel, self.schema_, points, self._shaped(weights), offset, self._sums())
+        return Expansion(kernel, self.schema_, points, self._shaped(weights), self._offset(), self._sums())
 
     def _sums(self) -> Any:
         """The function without its intercept, by a rule that a later fit does not change."""
@@ -159,7 +164,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         check_is_fitted(self)
         points = as_points(X, self.schema_, type(self).__name__)[0]
         with progress("Predicting"):
-            return self._shaped(self._sums()(points)) + self.intercept_
+            return self._shaped(self._sums()(points) + self._offset()(points))
 
     def path(self, alphas: Any = None) -> Path:
         """The `norms` of the fits with `kernel_` and these `alphas`, and their leave-one-out mean square `errors`.
@@ -215,10 +220,6 @@ def _as_penalties(values: Any, name: str) -> Array:
     if alphas.min() < 0:
         raise ValueError(f"{name} cannot be negative, but it is {alphas.min():g}.")
     return alphas.astype(float)
-
-
-def _level(intercept: Any, X: Array) -> Array:
-    return np.full((len(X), *np.shape(intercept)), intercept)
 
 
 def _means(posteriors: list[Posterior], X: Array) -> Array:
