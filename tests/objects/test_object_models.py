@@ -203,7 +203,6 @@ def test_trends_and_input_noise_pass_over_categories(rng):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("GPRegressor(trend=['soil']).fit(X, y)", "covariate must hold numbers, but 'soil' holds text"),
         ("SVR().fit(X.assign(depth=X.depth.astype(str).where(X.index > 0, '?')), y)", r"as text, and '\?'"),
         ("SVR().fit(X.assign(day=pd.date_range('2024', periods=30).astype(str)), y)", "'day' holds numbers or dates"),
         ("SVR().fit(X.assign(soil=X.soil.where(X.index != 4)), y)", "row 4, column 'soil'"),

@@ -64,6 +64,13 @@ class Blocks(Pairs):
         _moments(self.points, self.members, aligned((self.width, self.size, LANES)), weights, factors, entries, out)
         return out
 
+    def point_totals(self, left: Array, right: Array) -> Array:
+        rows, columns = (np.equal.outer(np.arange(self.size), side).astype(float) for side in _triangle(self.size))
+        by_member = self.from_lanes(rows @ left + columns @ right)
+        out = np.zeros((self.width, self.groups * LANES))
+        out[:, : len(self.members)] = (by_member[:, None] @ self.points[self.members])[:, 0].T
+        return out
+
     def to_lanes(self, vectors: Array) -> Array:
         """One row per block, rearranged to (groups, entries, LANES)."""
         out = aligned((self.groups, vectors.shape[1], LANES))

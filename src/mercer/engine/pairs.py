@@ -71,6 +71,11 @@ class Pairs(ABC):
         differences = {at: self.differences(at) for at in np.unique(entries)}
         return np.vstack([self.total(weighted * differences[a], differences[b]) for a, b in entries])
 
+    def point_totals(self, left: Array, right: Array) -> Array:
+        """Σ left · (the pair's left point) + right · (its right point) by lane, with a row for each coordinate."""
+        sides = map(self.sides, range(self.width))
+        return np.vstack([(left * x + right * y).sum(axis=-2).reshape(1, -1) for x, y in sides])
+
 
 class Diagonal(Pairs):
     """Each point paired with itself, in a lane of its own."""

@@ -37,6 +37,9 @@ class Tile(Pairs):
     def inner_products(self) -> Array:
         return self.left @ self.right.T
 
+    def point_totals(self, left: Array, right: Array) -> Array:
+        return self.left.T @ left + self.right.T * right.sum(axis=0)
+
 
 class CompiledTile(Tile):
     values = staticmethod(formula_values)

@@ -28,7 +28,7 @@ class Pullback(Composite):
     """
 
     def __init__(self, base: Kernel, phi: Any, *, columns: Column | Sequence[Column] | None = None) -> None:
-        self.base, self.parts = _as_base(base, self), (base,)
+        self.base, self.parts = as_base(base, self), (base,)
         to_objects = any("numbers" not in leaf.takes for leaf in base.leaves())
         self.features = (_ObjectMap if to_objects else Feature)(phi, columns=columns)
 
@@ -66,6 +66,9 @@ class Pullback(Composite):
 
     def doubts(self, X: Array) -> list[str]:
         return self.base.doubts(self.features.embed(X))
+
+    def check_rows(self, X: Array, schema: Schema) -> None:
+        """The base never sees these columns."""
 
     def embed(self, X: Array) -> Any:
         return self.base.embed(self.features.embed(X))
@@ -133,7 +136,7 @@ class Normalized(Composite):
     """k(x, y) = variance · base(x, y) / √(base(x, x) base(y, y)), or 0 where the base vanishes."""
 
     def __init__(self, base: Kernel, *, variance: Value = None) -> None:
-        self.size, self.base = Constant(variance=variance), _as_base(base, self)
+        self.size, self.base = Constant(variance=variance), as_base(base, self)
         self.parts = self.size, self.base
 
     def with_parts(self, parts: list[Any]) -> Self:
@@ -209,7 +212,7 @@ def _inverse_root(diagonal: Array) -> Array:
     return np.divide(1, np.sqrt(np.abs(diagonal)), out=np.zeros(len(diagonal)), where=diagonal > 0)
 
 
-def _as_base(base: Any, owner: Kernel) -> Kernel:
+def as_base(base: Any, owner: Kernel) -> Kernel:
     if not isinstance(base, Kernel):
         raise TypeError(f"{type(owner).__name__} takes a kernel first, such as RBF(), not {base!r:.60}.")
     return base
