@@ -54,10 +54,13 @@ class Evidence:
     def __call__(self, theta: Array) -> "Evaluation | None":
         try:
             with np.errstate(all="ignore"):
-                evaluation = Evaluation(self, theta, self.plan(*self.coordinates.at(theta)))
+                evaluation = self.evaluate(theta)
         except np.linalg.LinAlgError:
             return None
         return evaluation if np.isfinite(evaluation.value) else None
+
+    def evaluate(self, theta: Array) -> "Evaluation":
+        return Evaluation(self, theta, self.plan(*self.coordinates.at(theta)))
 
 
 class Evaluation:
@@ -83,14 +86,17 @@ class Evaluation:
         return self.evidence.coordinates.at(self.theta)[0]
 
     def _value(self, theta: Array, scale: float) -> float:
-        fit, coordinates = self._fit, self.evidence.coordinates
+        fit = self._fit
         between = self._targets * (fit.log_determinant + fit.freedom * np.log(scale)) + fit.squares.sum() / scale
-        penalty = coordinates.prior(theta) + (coordinates.caution(theta)[0] if self.evidence.cautious else 0.0)
-        return float(between / 2 + self._scatter.terms(scale * self.noise)[0] + penalty)
+        return float(between / 2 + self._scatter.terms(scale * self.noise)[0] + self._penalty(theta))
 
-    def derivatives(self) -> tuple[Array, Array]:
-        """The gradient and the information. This lets go of the factor, so that only one is alive at a time."""
-        coordinates, factor, self._factor = self.evidence.coordinates, self._factor, None
+    def _penalty(self, theta: Array) -> float:
+        coordinates = self.evidence.coordinates
+        return coordinates.prior(theta) + (coordinates.caution(theta)[0] if self.evidence.cautious else 0.0)
+
+    def _likelihood_derivatives(self) -> tuple[Array, Array]:
+        """In a factor's coordinates. This lets go of the factor, so that only one is alive at a time."""
+        factor, self._factor = self._factor, None
         assert factor is not None
         mixing = self._fit.mixing.copy()
         mixing[:, : self._targets] /= np.sqrt(self._scale)
@@ -98,6 +104,11 @@ class Evaluation:
         _, slope, curvature = self._scatter.terms(self.noise)
         gradient[-1] += slope
         information[-1, -1] += curvature
+        return gradient, information
+
+    def derivatives(self) -> tuple[Array, Array]:
+        """The gradient and the information."""
+        coordinates, (gradient, information) = self.evidence.coordinates, self._likelihood_derivatives()
         jacobian = coordinates.jacobian(self.theta)
         slopes, stiffness = coordinates.prior_derivatives(self.theta)
         if self.evidence.cautious:

@@ -6,7 +6,7 @@ the precision of a measurement. `dispersion` scales the variance; left out, it i
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from scipy import stats
@@ -32,6 +32,9 @@ __all__ = [
 class Likelihood(ABC):
     """p(y | f), row by row."""
 
+    additive: ClassVar[bool] = False
+    """Whether y is f plus a symmetric error."""
+
     @abstractmethod
     def log_density(self, y: Array, latent: Array, exposure: Array) -> Array:
         """log p(y | f), constants included."""
@@ -56,6 +59,10 @@ class Likelihood(ABC):
     def start(self, y: Array, exposure: Array) -> Array:
         """A finite latent value that suits each response, or an error that names an impossible one."""
 
+    def moments(self, latent: Array, variance: Array, exposure: Array) -> tuple[Array, Array]:
+        """The mean and variance of y when f is normal, with this mean and variance. These are for an additive error."""
+        return latent, variance + np.nan_to_num(self.distribution(latent, exposure).var(), nan=np.inf, posinf=np.inf)
+
 
 @dataclass(frozen=True)
 class Dispersed(Likelihood):
@@ -77,6 +84,8 @@ class Dispersed(Likelihood):
 @dataclass(frozen=True)
 class Gaussian(Dispersed):
     """y ~ N(f, φ / exposure)."""
+
+    additive: ClassVar[bool] = True
 
     def log_density(self, y: Array, latent: Array, exposure: Array) -> Array:
         precision = exposure / self.phi
@@ -104,6 +113,7 @@ class StudentT(Dispersed):
     """y = f + √(φ / exposure) t, where t has `dof` degrees of freedom. Outliers barely move the fit."""
 
     dof: float = 4.0
+    additive: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -206,6 +216,13 @@ class Binomial(Likelihood):
         _require(_is_count(y) & (y <= exposure), y, "y must count successes, from 0 to exposure (the trials)")
         return self.link.latent((y + 0.5) / (exposure + 1))
 
+    def moments(self, latent: Array, variance: Array, exposure: Array) -> tuple[Array, Array]:
+        sd, chance, square = np.sqrt(variance), np.zeros(latent.shape), np.zeros(latent.shape)
+        for node, weight in zip(*normal_nodes(0.1, 7.0), strict=True):
+            given = np.exp(self.link.log_probability(latent + node * sd))
+            chance, square = chance + weight * given, square + weight * given**2
+        return exposure * chance, np.maximum(exposure * (chance - square) + exposure**2 * (square - chance**2), 0.0)
+
 
 @dataclass(frozen=True)
 class Bernoulli(Binomial):
@@ -228,6 +245,15 @@ class Bernoulli(Binomial):
 class _LogLink(Likelihood):
     def mean(self, latent: Array, exposure: Array) -> Array:
         return exposure * np.exp(latent)
+
+    def moments(self, latent: Array, variance: Array, exposure: Array) -> tuple[Array, Array]:
+        mean = self.mean(latent + variance / 2, exposure)
+        spread = mean**2 * np.expm1(variance)
+        return mean, spread + self._mean_variance(mean, mean**2 + spread)
+
+    @abstractmethod
+    def _mean_variance(self, mean: Array, square: Array) -> Array:
+        """E[Var(y | f)], from E[μ] and E[μ²]."""
 
 
 class _Counts(_LogLink):
@@ -253,6 +279,9 @@ class Poisson(_Counts):
     def distribution(self, latent: Array, exposure: Array) -> Any:
         return stats.poisson(self.mean(latent, exposure))
 
+    def _mean_variance(self, mean: Array, square: Array) -> Array:
+        return mean
+
 
 @dataclass(frozen=True)
 class NegativeBinomial(Dispersed, _Counts):
@@ -274,6 +303,9 @@ class NegativeBinomial(Dispersed, _Counts):
 
     def distribution(self, latent: Array, exposure: Array) -> Any:
         return stats.nbinom(1 / self.phi, 1 / (1 + self.phi * self.mean(latent, exposure)))
+
+    def _mean_variance(self, mean: Array, square: Array) -> Array:
+        return mean + self.phi * square
 
 
 @dataclass(frozen=True)
@@ -297,6 +329,16 @@ class Gamma(Dispersed, _LogLink):
     def start(self, y: Array, exposure: Array) -> Array:
         _require(y > 0, y, "y must be positive")
         return np.log(y / exposure)
+
+    def _mean_variance(self, mean: Array, square: Array) -> Array:
+        return self.phi * square
+
+
+def normal_nodes(step: float, reach: float) -> tuple[Array, Array]:
+    """The trapezoidal rule for a standard normal. Unlike Gauss's, it stays accurate for steep sigmoids."""
+    nodes = step * np.arange(-int(reach / step), int(reach / step) + 1)
+    weights = np.exp(-(nodes**2) / 2)
+    return nodes, weights / weights.sum()
 
 
 def _log_factorial(count: Array) -> Array:

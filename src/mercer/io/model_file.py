@@ -36,6 +36,7 @@ _RECORDS = {
     "Formula": "models.linear.formula",
     "JointTest": "models.linear.estimates",
     "LeastSquares": "linalg.least_squares",
+    "Link": "models.gp.link",
     "MercerFeatures": "fields.eigenfunctions",
     "Observations": "models.observations",
     "Panels": "fields.panels",

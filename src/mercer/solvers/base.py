@@ -116,6 +116,10 @@ class Solver(ABC):
         """Prepare for parameters near these. With a `budget`, factors need only estimate the likelihood, at the
         cost of about that many rows of a plain Vecchia approximation."""
 
+    def replan(self, plan: Plan, sites: Sites, kernel: Kernel, seed: int) -> Plan:
+        """One of this solver's plans, made without a budget, for the same points with other columns and noise."""
+        return self.plan(sites, kernel, 0.0, seed)
+
     @abstractmethod
     def describe(self) -> str:
         """The method, in a few words."""

@@ -1,6 +1,6 @@
 """The solvers that combine neighbours with a low-rank part, and how they divide up the sites."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -24,7 +24,13 @@ _CLUMP = 32
 
 
 @dataclass(frozen=True)
-class Vecchia(Solver):
+class _Structured(Solver):
+    def replan(self, plan: Any, sites: Sites, kernel: Kernel, seed: int) -> Plan:
+        return partial(VecchiaFactor, replace(plan.args[0], sites=sites))
+
+
+@dataclass(frozen=True)
+class Vecchia(_Structured):
     """Each site is conditioned on its nearest earlier ones (Vecchia, 1988), after taking out a low-rank part.
 
     That gives the likelihood, the variances and a preconditioner. The mean is exact, by conjugate gradients,
@@ -47,7 +53,7 @@ class Vecchia(Solver):
 
     def plan(self, sites: Sites, kernel: Kernel, noise: float, seed: int, budget: int | None = None) -> Plan:
         if self.rank:
-            sites = _mixed_sample(sites, kernel, _rows_for(budget, self.rank), seed)
+            sites = sites.subset(mixed_rows(sites.X, kernel, _rows_for(budget, self.rank), seed))
         count, total = min(self.neighbors, len(sites) - 1), len(sites)
         size = 24 * count * total + 1000 * count**2
         require_memory(size, f"Conditioning {total:,} rows on {count:,} neighbours each", "Use fewer neighbors.")
@@ -71,7 +77,7 @@ class Vecchia(Solver):
 
 
 @dataclass(frozen=True)
-class LowRank(Solver):
+class LowRank(_Structured):
     """The kernel's projection onto some centres, with the variance that it misses added to the noise (FITC).
 
     It streams over the rows, in time n · rank², and suits smooth functions under noise.
@@ -135,14 +141,14 @@ def _rows_for(budget: int | None, rank: int, neighbors: bool = True) -> int | No
     return budget and max(int(budget / cost), 4 * rank)
 
 
-def _mixed_sample(sites: Sites, kernel: Kernel, size: int | None, seed: int) -> Sites:
+def mixed_rows(X: Array, kernel: Kernel, size: int | None, seed: int) -> Array | slice:
     """About `size` sites: some at random, and some in clumps, which show the finest scale that all sites would."""
-    if size is None or len(sites) <= 1.2 * size:
-        return sites
-    rng, order = np.random.default_rng(seed), Tree(principal_coordinates(sites.X, kernel)(sites.X)).order
-    clumps = rng.choice(len(sites) // _CLUMP, size // (3 * _CLUMP), replace=False)
+    if size is None or len(X) <= 1.2 * size:
+        return slice(None)
+    rng, order = np.random.default_rng(seed), Tree(principal_coordinates(X, kernel)(X)).order
+    clumps = rng.choice(len(X) // _CLUMP, size // (3 * _CLUMP), replace=False)
     clumped = order[(_CLUMP * clumps[:, None] + np.arange(_CLUMP)).ravel()]
-    return sites.subset(np.union1d(clumped, rng.choice(len(sites), size - len(clumped), replace=False)))
+    return np.union1d(clumped, rng.choice(len(X), size - len(clumped), replace=False))
 
 
 def _sampled(neighborhoods: Neighborhoods, budget: int | None, seed: int) -> tuple[Array, Array]:

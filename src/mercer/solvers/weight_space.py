@@ -5,6 +5,7 @@ weights' posterior precision P = Q + Bᵀ N⁻¹ B is factorised, and the rows e
 """
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import pairwise
@@ -44,6 +45,11 @@ class WeightSpace(Solver):
             )
         return partial(WeightFactor, _Design(sites, priors))
 
+    def replan(self, plan: Any, sites: Sites, kernel: Kernel, seed: int) -> Plan:
+        design = copy(plan.args[0])
+        design.sites, design._known = sites, []
+        return partial(WeightFactor, design)
+
     def describe(self) -> str:
         return "Cholesky in the kernel's features"
 
@@ -65,7 +71,7 @@ class _Sums(NamedTuple):
 
 
 class _Design:
-    """The basis at the sites. A large dense one is made a piece at a time, so that memory does not grow with the rows."""
+    """The basis at the sites. A large dense one is made a piece at a time, so that rows take no memory."""
 
     def __init__(self, sites: Sites, priors: list[WeightPrior]) -> None:
         self.sites, self._priors, self.sparse = sites, priors, any(prior.sparse_basis for prior in priors)

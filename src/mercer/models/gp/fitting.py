@@ -1,16 +1,18 @@
 """From rows and settings to a fitted Gaussian process."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from mercer.inference.averaging import parameter_draws, share_of_averaging
+from mercer.inference.errors import standard_errors
 from mercer.inference.evidence import Evaluation, Scatter
 from mercer.inference.learning import Learner
 from mercer.inference.search import grow_kernel
 from mercer.inputs import Array, Schema, warn
 from mercer.kernels import Constant, Kernel, Learn, Matern
+from mercer.kernels.noise import VaryingNoise
 from mercer.models.gp.doubts import doubt_given_values, doubt_interpolation, structure_gain
 from mercer.models.observations import Merged
 from mercer.models.trend import Trend, covariates
@@ -18,6 +20,7 @@ from mercer.solvers.base import Solver
 from mercer.solvers.posterior import Posterior, Solution
 from mercer.solvers.sites import JITTERS, Sites, with_jitter
 
+UNCONVERGED = "The search for the parameters did not converge. Give starts with Learn(), or a simpler kernel."
 _LEAST_SITES_TO_DOUBT = 20
 
 
@@ -32,6 +35,9 @@ class Parameters:
     """Target j has `scales[j]²` times the covariance of the kernel and the noise."""
     draws: list[tuple[float, Kernel, float]]
     """Other likely kernels and σ², with weights, if rows are few."""
+    errors: dict[str, Any] = field(default_factory=dict)
+    """See `standard_errors`."""
+    varying_noise: VaryingNoise | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,12 @@ class Problem:
 
     def solve(self, sites: Sites, kernel: Kernel, noise: float) -> Posterior:
         return Posterior.solve(sites, kernel.bind(self.schema, sites.X), noise, self.solver, self.seed, sds=True)
+
+
+def default_columns(problem: Problem) -> list[int]:
+    """Those that vary, and that the trend does not name."""
+    X, taken = problem.merged.X, covariates(problem.trend, problem.schema)
+    return [at for at in range(X.shape[1]) if at not in taken and (X[:, at] != X[0, at]).any()]
 
 
 def conditioned(problem: Problem, known: Parameters) -> tuple[Trend, Parameters, Posterior]:
@@ -87,7 +99,7 @@ class Fitting:
 
     def _fit(self, kernel: Kernel | None, jitter: float) -> tuple[Parameters, Posterior]:
         problem, variance = self._problem, float(self._variances.mean())
-        sites, positions = replace(self._sites, jitter=jitter), self._default_columns()
+        sites, positions = replace(self._sites, jitter=jitter), default_columns(problem)
         learner = Learner(sites, self._scatter, problem.schema, variance, self._noise, problem.solver, problem.seed)
         grows = kernel is None and bool(positions) and self._informative
         if kernel is None:
@@ -96,12 +108,14 @@ class Fitting:
         coordinates = learner.coordinates(kernel)
         scalable = self._informative and learner.scalable(coordinates)
         best: Evaluation | None = None
+        errors = {}
         if coordinates.size and self._informative:
             learner = self._on_one_scale(learner) if scalable and sites.target_count > 1 else learner
             found = grow_kernel(learner, positions) if grows else learner.learn(kernel)
             if not found.converged:
-                warn("The search for the parameters did not converge. Give starts with Learn(), or a simpler kernel.")
+                warn(UNCONVERGED)
             best = found.point
+            errors = standard_errors(best.evidence.coordinates, best.theta, found.curvature)
         fitted, noise = (best.kernel, best.noise) if best else coordinates.at(np.zeros(coordinates.size))
         posterior = problem.solve(sites, fitted, noise)
         if best and scalable and self._lacks_structure(posterior, best):
@@ -118,14 +132,10 @@ class Fitting:
             doubt_given_values(fitted, noise, sites, variance, scalable)
         doubt_interpolation(posterior, variance)
         draws = parameter_draws(learner, best) if best and share_of_averaging(len(sites)) else []
-        return Parameters(posterior.kernel, posterior.noise, jitter, scales, draws), posterior
+        return Parameters(posterior.kernel, posterior.noise, jitter, scales, draws, errors), posterior
 
     def _flat_kernel(self) -> Kernel:
         return Constant(variance=1e-12 * float(self._variances.mean()))
-
-    def _default_columns(self) -> list[int]:
-        X, taken = self._sites.X, covariates(self._problem.trend, self._problem.schema)
-        return [at for at in range(X.shape[1]) if at not in taken and (X[:, at] != X[0, at]).any()]
 
     def _on_one_scale(self, learner: Learner) -> Learner:
         """Targets in different units count alike in choosing the kernel that they share."""

@@ -1,7 +1,7 @@
 """A fitted Gaussian process in words."""
 
 import textwrap
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,9 +31,11 @@ def summarize(gp: "GPRegressor", posterior: Posterior, rows: int, fixed: list[st
     facts = {
         "Inputs": [", ".join(map(schema.label, range(schema.width)))],
         "Kernel": gp.kernel_.expression(4).replace(" + ", "\n+ ").splitlines(),
-        "Noise": [_noise(gp, posterior)],
+        "Noise": [_noise(gp, posterior)] * (not gp._link),
+        "Likelihood": gp._link.describe() if gp._link else [],
         "Target scales": [show(gp.target_scale_, 4)] * (len(gp.target_scale_) > 1),
         "Fixed": [", ".join(fixed) + "; the rest is learned"] * bool(fixed),
+        "Standard errors": [_errors(gp.standard_errors_)] * bool(gp.standard_errors_),
         "Trend": _trend(gp, trend),
         "Solver": describe_solver(posterior, sds=True),
         "Log likelihood": [f"{gp.log_marginal_likelihood_:,.2f}" + " (restricted)" * bool(trend)],
@@ -63,9 +65,21 @@ def describe_solver(posterior: Posterior, sds: bool) -> list[str]:
 
 def _noise(gp: "GPRegressor", posterior: Posterior) -> str:
     parts = [f"variance {gp.noise_:.4g} (sd {np.sqrt(gp.noise_):.4g})"]
+    if gp.varying_noise_:
+        parts = [gp.varying_noise_.expression(4)]
     if gp._typical_row_noise > 1e-12 * posterior.sites.known.max():
-        parts = parts * bool(gp.noise_) + ["given for each row"]
+        parts = parts * bool(gp.noise_ or gp.varying_noise_) + ["given for each row"]
     return " plus ".join(parts) + f"; raised to a jitter of {gp.jitter_:.2g} for stability" * bool(gp.jitter_)
+
+
+def _errors(errors: dict[str, Any]) -> str:
+    def shown(error: Any) -> str:
+        if np.isnan(error).all():
+            return "at a bound"
+        text = show(error, 2) if np.size(error) <= 9 else f"{np.nanmin(error):.2g} to {np.nanmax(error):.2g}"
+        return "± " + text.replace("nan", "none") if np.isfinite(error).any() else "not determined"
+
+    return "; ".join(f"{name} {shown(error)}" for name, error in errors.items())
 
 
 def _trend(gp: "GPRegressor", names: list[str]) -> list[str]:

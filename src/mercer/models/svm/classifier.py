@@ -4,17 +4,16 @@ from itertools import combinations
 from typing import Any, Literal, Self
 
 import numpy as np
-from pandas import isna
 from scipy.sparse import csr_array
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
 from mercer.engine.memory import require_memory
-from mercer.inputs import Array, as_weights, require_finite
+from mercer.inputs import Array, as_weights
 from mercer.kernels import Kernel
+from mercer.models.labels import as_classes
 from mercer.models.svm.base import require_number
 from mercer.models.svm.penalised import PenalisedMachine
 from mercer.models.svm.probability import couple, fit_sigmoid
@@ -75,7 +74,7 @@ class SVC(ClassifierMixin, PenalisedMachine):
         if self.decision_function_shape not in ("ovr", "ovo"):
             raise ValueError(f'decision_function_shape must be "ovr" or "ovo", not {self.decision_function_shape!r}.')
         weights = as_weights(sample_weight, len(X))
-        classes, codes = _as_classes(y, len(X))
+        classes, codes = as_classes(y, len(X))
         totals = np.bincount(codes, weights)
         factors = self._class_factors(classes, totals)
         # A class without weight is as if its rows had been deleted.
@@ -159,21 +158,6 @@ class SVC(ClassifierMixin, PenalisedMachine):
 
     def _settings(self) -> dict[str, str]:
         return {"Classes": f"{len(self.classes_)}"} | super()._settings()
-
-
-def _as_classes(y: Any, rows: int) -> tuple[Array, Array]:
-    """The distinct labels, and each row's place among them."""
-    if y is None:
-        raise ValueError("This requires y to be passed, but the target y is None.")
-    y = column_or_1d(y, warn=True)
-    if len(y) != rows:
-        raise ValueError(f"y must have one label for each of the {rows} rows in X, but it has {len(y)}.")
-    if (missing := isna(y)).any():
-        raise ValueError(f"y has NaN (a missing label) at row {np.argmax(missing)}. Drop those rows or fill them in.")
-    if y.dtype.kind == "f":
-        require_finite(y, "y")
-    check_classification_targets(y)
-    return np.unique(y, return_inverse=True)
 
 
 def _opponents(classes: int) -> list[tuple[int, int]]:

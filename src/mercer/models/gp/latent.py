@@ -1,0 +1,162 @@
+"""From responses under a likelihood to the Gaussian readings that stand for them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mercer.engine.progress import tick
+from mercer.inference.errors import standard_errors
+from mercer.inference.evidence import Scatter
+from mercer.inference.laplace import Laplace, Mode
+from mercer.inference.laplace_learning import PILOT_SOLVER, LaplaceLearner
+from mercer.inference.likelihoods import Dispersed, Likelihood
+from mercer.inference.responses import Responses
+from mercer.inference.search import grow_kernel
+from mercer.inference.spread import doubt_kernel
+from mercer.inputs import Array, warn
+from mercer.kernels import Constant, Kernel, Matern
+from mercer.models.gp.fitting import UNCONVERGED, Parameters, Problem, default_columns
+from mercer.models.gp.link import Link
+from mercer.models.observations import Merged, Observations
+from mercer.models.trend import Trend
+from mercer.solvers import auto
+from mercer.solvers.posterior import Posterior
+from mercer.solvers.sites import Sites
+
+_LARGEST_TREND_SD = 50.0
+_MOST_CORRECTIONS, _SETTLED = 8, 0.02  # in the sd of a latent value
+_MOST_EXACT_STEPS, _SHORT_STEP = 4, 0.1
+
+
+class LatentFitting:
+    """The `problem` holds the rows, merged, and settings that are as for Gaussian data."""
+
+    def __init__(self, problem: Problem, rows: Observations, likelihood: Likelihood, exposure: Array) -> None:
+        if rows.y.shape[1] > 1:
+            raise ValueError(f"With a likelihood, y must be one column, not {rows.y.shape[1]}. Fit a model to each.")
+        likelihood.start(rows.y[:, 0], exposure)  # which names any impossible row
+        self._problem, self._rows, self._exposure, merged = problem, rows, exposure, problem.merged
+        used = (one[merged.used] for one in (rows.y[:, 0], exposure, rows.weights))
+        responses = Responses(likelihood, *used, merged.places, 1.0)  # type: ignore[call-arg, arg-type]
+        self._dispersion = likelihood.dispersion if isinstance(likelihood, Dispersed) else 0.0
+        start = responses.with_dispersion(self._dispersion or 1.0).start()
+        columns = Trend.fitted(problem.trend, problem.schema, merged.X, start[:, None])[1]
+        variance = float(np.mean(columns[:, 0] ** 2))
+        variance = (variance or float(np.mean(start**2)) or 1.0) if likelihood.additive else max(variance, 1.0)
+        responses = replace(responses, unit=variance**0.5 if likelihood.additive else 1.0)
+        noise = 1 / responses.with_dispersion(self._dispersion or 0.1 * variance).weights(start)
+        # To the learner σ² is φ, which every site has in full. Factors are asked with a σ² of 0.
+        sites = Sites(merged.X, columns, 1, np.ones(len(start)), noise, 1e-8 * variance)
+        no_scatter = Scatter(np.empty(0), np.empty((0, 1)), np.empty(0))
+        settings = problem.schema, variance, self._dispersion and float(self._dispersion), problem.solver, problem.seed
+        self._learner = LaplaceLearner(
+            sites, no_scatter, *settings, responses=responses, offset=start - columns[:, 0], start=start
+        )
+
+    def run(
+        self, kernel: Kernel | None, corrected: bool
+    ) -> tuple[Link, Observations, Merged, Trend, Parameters, Posterior]:
+        """The rows that come back are the readings."""
+        self._require_bounded_trend()
+        try:
+            return self._condition(*self._learn(kernel), corrected)
+        except np.linalg.LinAlgError as error:
+            raise ValueError(
+                f"The Laplace approximation failed. {error} Check that the likelihood suits y and that the kernel's "
+                "variance is not huge, or name an exact solver, such as solvers.Dense()."
+            ) from error
+
+    def _learn(self, kernel: Kernel | None) -> tuple[Kernel, float, dict[str, Any]]:
+        """The kernel, φ or else 0, and their standard errors."""
+        learner = self._learner
+        positions = default_columns(self._problem)
+        usual = Matern(columns=positions) if positions else Constant(variance=1e-12 * learner.variance)
+        coordinates = learner.coordinates(kernel or usual)
+        if not coordinates.size or len(learner.sites) <= learner.sites.trend.shape[1]:
+            return *coordinates.at(np.zeros(coordinates.size)), {}
+        found = grow_kernel(learner, positions) if kernel is None and positions else learner.learn(kernel or usual)
+        if not found.converged:
+            warn(UNCONVERGED)
+        if kernel is not None:
+            doubt_kernel(found.point.kernel, learner.sites.X)
+        best = found.point
+        errors = standard_errors(best.evidence.coordinates, best.theta, found.curvature)
+        return best.kernel, best.noise, {"dispersion" if name == "noise" else name: errors[name] for name in errors}
+
+    def _require_bounded_trend(self) -> None:
+        """A flat prior lets a coefficient grow for ever if that never harms the fit."""
+        responses, trend, latent = self._learner.responses, self._learner.sites.trend, self._learner.offset
+        if responses.likelihood.additive or not trend.size:
+            return
+        responses, latent = responses.with_dispersion(1.0), latent + trend @ (trend.T @ (self._learner.start - latent))
+        for _ in range(100):
+            slope, curvature = responses.derivatives(latent)
+            inverse = np.linalg.pinv((trend.T * curvature) @ trend, hermitian=True)
+            step = trend @ (inverse @ (slope @ trend))
+            if (length := np.abs(step).max()) < 1e-3:
+                break
+            latent = latent + step * min(1.0, max(2.0, np.abs(latent).max() / 4) / length)
+        # However little the rows weigh in all, the trend is as well determined for that.
+        spread = np.einsum("ij,ij->i", trend @ inverse, trend).max() * min(responses.counts.mean(), 1.0)
+        if length >= 1e-3 and spread > _LARGEST_TREND_SD**2:
+            raise ValueError(
+                "The trend has no finite estimate: every count is 0, every outcome is the same, or a covariate "
+                "separates the outcomes. Give a known mean, such as trend=0, or leave that covariate to the kernel."
+            )
+
+    def _condition(self, kernel: Kernel, dispersion: float, errors: dict[str, Any], corrected: bool) -> Any:
+        tick("finding the mode")
+        mode = self._mode(kernel, self._learner.responses.with_dispersion(dispersion))
+        link = Link(mode.responses.likelihood, self._exposure, mode.log_evidence, corrected)
+        laplace, responses, variances = mode.laplace, mode.responses, mode.variances()
+        if corrected and not link.likelihood.additive:
+            tick("correcting the mean")
+            for left in range(_MOST_CORRECTIONS - 1 if laplace.solver.exact else 1, -1, -1):
+                responses, latent = replace(responses, blur=np.sqrt(variances)), mode.latent
+                del mode
+                mode = laplace.mode(kernel, responses, latent)
+                found = mode.variances() if left else variances
+                if np.sqrt(np.mean((np.sqrt(found) - np.sqrt(variances)) ** 2)) < _SETTLED / 4:
+                    break
+                variances = (variances + 3 * found) / 4
+        latent, readings, noise = mode.latent, mode.readings, mode.factor.sites.known
+        del mode
+        # Kriging with exact products is one more Newton step, from the mode that neighbours gave.
+        for _ in range(_MOST_EXACT_STEPS):
+            rows, problem, trend, posterior = self._kriged(laplace, kernel, readings, noise)
+            if not posterior.solution.method:
+                break
+            X, before = posterior.sites.X, latent
+            latent = (posterior.mean(X, posterior.kernel) + trend.at(X, posterior.solution.coefficients))[:, 0]
+            slope, weights = responses.derivatives(latent)[0], responses.weights(latent)
+            # The next step is the pull that the readings fail to explain, times about the posterior variance.
+            unexplained = slope - posterior.solution.weights[:, 0]
+            if np.sqrt(np.mean(unexplained**2 * variances)) < _SHORT_STEP / 10 or np.allclose(latent, before):
+                break
+            readings, noise = latent + slope / weights, 1 / weights
+        return link, rows, problem.merged, trend, Parameters(posterior.kernel, 0.0, 0.0, np.ones(1), [], errors), posterior
+
+    def _mode(self, kernel: Kernel, responses: Responses) -> Mode:
+        learner, solver = self._learner, self._problem.solver
+        sites, latent = replace(learner.sites, jitter=0.0), learner.latest()
+        if solver is None and not (solver := auto.for_polish(sites, kernel)):
+            # The best solver depends on the noise, which is known only once the mode is, roughly.
+            rough = Laplace(sites, learner.offset, PILOT_SOLVER, kernel, learner.seed)
+            latent = rough.mode(kernel, responses, latent).latent
+            sites = replace(sites, known=1 / responses.weights(latent))
+            solver = auto.for_prediction(sites, kernel, 0.0, learner.seed)
+        return Laplace(sites, learner.offset, solver, kernel, learner.seed).mode(kernel, responses, latent)
+
+    def _kriged(
+        self, laplace: Laplace, kernel: Kernel, readings: Array, noise: Array
+    ) -> tuple[Observations, Problem, Trend, Posterior]:
+        """The rows of a site share its reading, and together have its noise."""
+        rows, merged = self._rows, self._problem.merged
+        y, by_row = np.zeros(rows.y.shape), np.ones(len(rows))
+        totals = np.bincount(merged.places, rows.weights[merged.used])
+        y[merged.used, 0], by_row[merged.used] = readings[merged.places], (noise * totals)[merged.places]
+        rows = replace(rows, y=y, noise=by_row)
+        problem = replace(self._problem, merged=Merged(rows, 0.0), solver=laplace.solver)
+        trend, sites = problem.sites()
+        return rows, problem, trend, problem.solve(sites, kernel, 0.0)
