@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from mercer import fields as fields
     from mercer import kernels as kernels
     from mercer import likelihoods as likelihoods
+    from mercer import plot as plot
     from mercer import scores as scores
     from mercer import solvers as solvers
     from mercer import spaces as spaces
@@ -87,7 +88,7 @@ _HOMES = {
     "load": "io.model_file",
     "save": "io.model_file",
 }
-_PACKAGES = ("domains", "fields", "kernels", "likelihoods", "scores", "solvers", "spaces")
+_PACKAGES = ("domains", "fields", "kernels", "likelihoods", "plot", "scores", "solvers", "spaces")
 
 __all__ = [*_HOMES, *_PACKAGES]
 

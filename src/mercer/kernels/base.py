@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from html import escape
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
@@ -118,6 +119,13 @@ class Kernel(ABC):
 
     def __repr__(self) -> str:
         return self.expression()
+
+    def _repr_html_(self) -> str:
+        """In a notebook: a line for each term, and what each kind of kernel in it is."""
+        kinds = {type(leaf).__name__: (leaf.__doc__ or "").partition("\n")[0] for leaf in self.leaves()}
+        notes = "".join(f"<div><code>{escape(name)}</code>: {escape(line)}</div>" for name, line in kinds.items() if line)
+        terms = escape(self.expression(4)).replace(" + ", "\n+ ")
+        return f"<pre>{terms}</pre><small>{notes}</small>"
 
     def __sklearn_clone__(self) -> Self:
         return self.map_leaves(lambda leaf: replace(leaf))

@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager
 from functools import cached_property
+from html import escape
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,13 @@ class Estimator(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        """In a notebook, a fitted model shows its summary above scikit-learn's view of its settings."""
+        views = super()._repr_mimebundle_(**options)
+        if "text/html" in views and hasattr(self, "summary") and hasattr(self, "n_features_in_"):
+            views["text/html"] = f"<pre>{escape(self.summary())}</pre>{views['text/html']}"
+        return views
 
 
 def as_kernel(kernel: Any) -> Kernel | None:

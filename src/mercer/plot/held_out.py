@@ -1,0 +1,89 @@
+"""Predictions of a model's training rows that did not see them."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.utils import _safe_indexing
+
+from mercer.engine.progress import tick
+from mercer.inputs import Array, MercerWarning
+from mercer.plot.checks import LEVELS
+from mercer.plot.sections import intervals, normal_intervals, predicts_sd, read
+
+_FOLDS = 5
+_MOST_ROWS = 2000  # to predict: beyond this, one fold tells enough
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The predictions for some `rows`, with whatever else the model gives."""
+
+    method: str
+    rows: Array
+    predicted: Array
+    sd: Array | None = None
+    ends: Array | None = None
+    """Of the intervals, as (LEVELS, 2, rows)."""
+    probabilities: Array | None = None
+
+
+def hold_out(model: Any, X: Any, y: Array) -> HeldOut:
+    if _can_leave_one_out(model, X, y):
+        mean, sd = map(np.ravel, model.leave_one_out())
+        if len(rows := np.flatnonzero(np.isfinite(mean + sd))):
+            method = "Each site was predicted from all the others, with the kernel and noise as fitted."
+            return HeldOut(method, rows, mean[rows], sd[rows], normal_intervals(mean[rows], sd[rows], LEVELS))
+    try:
+        with warnings.catch_warnings(action="ignore", category=MercerWarning):  # the user's own fit has given them
+            return _by_folds(model, X, y)
+    except ValueError as error:
+        method = (
+            "These are the model's own training rows, so the checks flatter it. It could not be checked on rows left "
+            f"out of the fit: {error}"
+        )
+        return HeldOut(method, np.arange(len(y)), **_predictions(model, X, getattr(model, "classes_", None)))
+
+
+def _can_leave_one_out(model: Any, X: Any, y: Array) -> bool:
+    if not hasattr(model, "leave_one_out") or getattr(model, "likelihood", None) or is_classifier(model):
+        return False
+    return np.array_equal(model._rows.X, read(model, X)[0]) and len(model.X_train_) > 1
+
+
+def _by_folds(model: Any, X: Any, y: Array) -> HeldOut:
+    classes = getattr(model, "classes_", None)
+    order = np.random.default_rng(0).permutation(len(y))
+    if classes is not None:
+        # Deal each class round the folds. One with a single row stays in every fit.
+        _, codes, counts = np.unique(y[order], return_inverse=True, return_counts=True)
+        order = order[np.argsort(codes, kind="stable")][counts[np.sort(codes)] > 1]
+    if len(order) < 2:
+        raise ValueError("there are too few rows.")
+    count = max(min(_FOLDS, len(order)), len(order) // _MOST_ROWS)
+    folds = [order[at::count] for at in range(count if len(y) <= _MOST_ROWS else 1)]
+    found = []
+    for fold in folds:
+        tick("checking on rows left out")
+        rest = np.setdiff1d(np.arange(len(y)), fold)
+        fitted = clone(model).fit(_safe_indexing(X, rest), y[rest])
+        found.append(_predictions(fitted, _safe_indexing(X, fold), classes))
+    joined = {name: np.concatenate([one[name] for one in found], -1 if name == "ends" else 0) for name in found[0]}
+    method = f"The rows were dealt at random into {count} folds, and each was predicted by a new fit to the others."
+    if len(folds) == 1:
+        method = f"{len(folds[0]):,} rows were chosen at random, and predicted by a new fit to the others."
+    return HeldOut(method, np.concatenate(folds), **joined)
+
+
+def _predictions(model: Any, X: Any, classes: Array | None) -> dict[str, Array]:
+    if classes is not None:
+        found = {"predicted": model.predict(X)}
+        if hasattr(model, "predict_proba"):
+            found["probabilities"] = model.predict_proba(X) @ (model.classes_[:, None] == classes)
+        return found
+    if not predicts_sd(model):
+        return {"predicted": np.ravel(model.predict(X))}
+    mean, sd = map(np.ravel, model.predict(X, return_std=True))
+    return {"predicted": mean, "sd": sd, "ends": np.reshape(intervals(model, X, LEVELS), (len(LEVELS), 2, -1))}
