@@ -20,7 +20,9 @@ from mercer.solvers.sites import Sites
 from mercer.solvers.trend_fit import TrendFit
 
 _MOST_FACTORS, _MOST_SOLVES = 60, 12
-_EXACT_TOLERANCE, _ROUGH_TOLERANCE = 1e-6, 1e-3  # of a Newton step, in sds of a reading or in `Responses.unit`
+_EXACT_TOLERANCE, _ROUGH_TOLERANCE = 1e-5, 1e-3  # of a Newton step, in sds of a reading or in `Responses.unit`
+LOOSE = 0.1
+"""The tolerance for a mode from which more Newton steps will follow."""
 _REACH = 2.0
 _NUDGE = 1e-4
 
@@ -37,9 +39,9 @@ class Laplace:
         sites = replace(self.sites, columns=columns, known=1 / weights)
         return self.solver.replan(self.plan, sites, kernel, self._seed)(kernel, 0.0)
 
-    def mode(self, kernel: Kernel, responses: Responses, latent: Array) -> "Mode":
+    def mode(self, kernel: Kernel, responses: Responses, latent: Array, tolerance: float = 0.0) -> "Mode":
         """Climb from `latent`. Each factor serves several steps, since solving is cheaper than factorising."""
-        tolerance = _ROUGH_TOLERANCE if self.solver.refines else _EXACT_TOLERANCE
+        tolerance = max(tolerance, _ROUGH_TOLERANCE if self.solver.refines else _EXACT_TOLERANCE)
         reach, previous = np.inf if responses.likelihood.additive else _REACH, np.inf
         for _ in range(_MOST_FACTORS):
             tick()
@@ -53,10 +55,8 @@ class Laplace:
         else:
             raise np.linalg.LinAlgError("The mode was not found.")
         if responses.likelihood.additive:
-            weights = responses.weights(latent := moved)
-            readings = latent + responses.derivatives(latent)[0] / weights
-            smoother = _Smoother(self.factor(kernel, readings, weights), self.offset)
-        return Mode(self, responses, latent, smoother)
+            smoother = _Smoother(self.factor(kernel, *responses.readings(moved)), self.offset)
+        return Mode(self, responses, moved, smoother)
 
 
 class _Smoother:
@@ -121,10 +121,6 @@ class Mode:
     def factor(self) -> Factor:
         return self._smoother.factor
 
-    @property
-    def readings(self) -> Array:
-        return self.factor.sites.targets[:, 0] + self.laplace.offset
-
     @cached_property
     def log_evidence(self) -> float:
         """log p(y), under a flat prior on the coefficients of the trend's orthonormal columns."""
@@ -145,9 +141,6 @@ class Mode:
         loadings = (factor.sites.trend - found.columns[:, 1:]) @ self._smoother.fit.root
         return np.maximum(found.variance, 0.0) + np.sum(loadings**2, axis=1)
 
-    def trend_variances(self) -> Array:
-        return np.sum((self.factor.sites.trend @ self._smoother.fit.root) ** 2, axis=1)
-
     def derivatives(self) -> tuple[Array, Array]:
         """The gradient of minus the log evidence, and roughly its information: for the kernel, and then log φ.
 
@@ -157,7 +150,8 @@ class Mode:
         responses, latent, smoother = self.responses, self.latent, self._smoother
         variances, noise = smoother.variances(), smoother.noise
         skew = variances / 2 * _slope(lambda by: responses.weights(latent + by * responses.unit)) / responses.unit
-        factor = self.laplace.factor(self.factor.kernel, self.readings, 1 / noise, noise * skew)
+        readings = self.factor.sites.targets[:, 0] + self.laplace.offset
+        factor = self.laplace.factor(self.factor.kernel, readings, 1 / noise, noise * skew)
         mixing = np.pad(smoother.fit.mixing, ((0, 1), (0, 0)))
         of_skew, root = np.zeros(mixing.shape), smoother.fit.root
         of_skew[1:, 0] = np.append(-root @ (root.T @ factor.gram[1:-1, -1]), 1.0)

@@ -7,7 +7,7 @@ import numpy as np
 from mercer.engine.progress import tick
 from mercer.inference.coordinates import Coordinates
 from mercer.inference.evidence import Evaluation, Evidence
-from mercer.inference.laplace import Laplace, Mode
+from mercer.inference.laplace import LOOSE, Laplace, Mode
 from mercer.inference.learning import FINAL_BUDGET, PILOT_BUDGET, ROUGH, Learner, Stage
 from mercer.inference.optimiser import Minimum
 from mercer.inference.responses import Responses
@@ -18,7 +18,7 @@ from mercer.solvers.base import Solver
 from mercer.solvers.vecchia import Vecchia, mixed_rows
 
 # A count or a label says little, and neighbours alone cannot average so much noise.
-PILOT_SOLVER, _FINAL_SOLVER = Vecchia(neighbors=15, rank=64), Vecchia(neighbors=20, rank=auto.LEARNING_RANK)
+_PILOT_SOLVER, _FINAL_SOLVER = Vecchia(neighbors=15, rank=64), Vecchia(neighbors=20, rank=auto.LEARNING_RANK)
 _PILOT_SITES, _FINAL_SITES = 2_000, 20_000
 _AMPLE_WEIGHT, _MOST_RARITY = 0.1, 5.0
 
@@ -70,6 +70,13 @@ class LaplaceLearner(Learner):
     start: Array
     _latest: list[_Stage] = field(default_factory=list)
 
+    def rough_mode(self, kernel: Kernel, responses: Responses) -> Array:
+        """At all the sites. Learning has found it already, unless it took only some."""
+        if any(len(stage.rows) == len(self.sites) for stage in self._latest):
+            return self.latest()
+        laplace = Laplace(replace(self.sites, jitter=0.0), self.offset, _PILOT_SOLVER, kernel, self.seed)
+        return laplace.mode(kernel, responses, self.latest(), LOOSE).latent
+
     def latest(self) -> Array:
         """The latent values that learning has reached, or else the start."""
         latent = self.start.copy()
@@ -90,7 +97,7 @@ class LaplaceLearner(Learner):
 
     def pilot(self, kernel: Kernel, noise: float) -> Stage:
         usual = auto.for_pilot(self.sites, kernel)
-        return self.stage(self.solver or (usual if usual.exact else PILOT_SOLVER), kernel, noise, PILOT_BUDGET)
+        return self.stage(self.solver or (usual if usual.exact else _PILOT_SOLVER), kernel, noise, PILOT_BUDGET)
 
     def evidence(self, coordinates: Coordinates, stage: Stage) -> Evidence:
         assert isinstance(stage, _Stage)

@@ -64,5 +64,10 @@ class Responses:
             return self._by_site(self.likelihood.fisher(latent[self.places], self.exposure))
         return self.derivatives(latent)[1]
 
+    def readings(self, latent: Array) -> tuple[Array, Array]:
+        """Gaussian readings that pull on these latent values as the responses do, and their weights."""
+        weights = self.weights(latent)
+        return latent + self.derivatives(latent)[0] / weights, weights
+
     def _by_site(self, values: Array | float) -> Array:
         return np.bincount(self.places, self.counts * values)

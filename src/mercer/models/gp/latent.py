@@ -1,15 +1,15 @@
 """From responses under a likelihood to the Gaussian readings that stand for them."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from mercer.engine.progress import tick
 from mercer.inference.errors import standard_errors
 from mercer.inference.evidence import Scatter
-from mercer.inference.laplace import Laplace, Mode
-from mercer.inference.laplace_learning import PILOT_SOLVER, LaplaceLearner
+from mercer.inference.laplace import LOOSE, Laplace
+from mercer.inference.laplace_learning import LaplaceLearner
 from mercer.inference.likelihoods import Dispersed, Likelihood
 from mercer.inference.responses import Responses
 from mercer.inference.search import grow_kernel
@@ -21,12 +21,15 @@ from mercer.models.gp.link import Link
 from mercer.models.observations import Merged, Observations
 from mercer.models.trend import Trend
 from mercer.solvers import auto
+from mercer.solvers.base import Solver
 from mercer.solvers.posterior import Posterior
 from mercer.solvers.sites import Sites
 
 _LARGEST_TREND_SD = 50.0
-_MOST_CORRECTIONS, _SETTLED = 8, 0.02  # in the sd of a latent value
-_MOST_EXACT_STEPS, _SHORT_STEP = 4, 0.1
+_MOST_CORRECTIONS, _MOST_EXACT_STEPS = 8, 4
+_CLOSE, _SETTLED = 1e-3, 0.01
+
+_Fitted: TypeAlias = tuple[Link, Observations, Merged, Trend, Parameters, Posterior]
 
 
 class LatentFitting:
@@ -54,9 +57,7 @@ class LatentFitting:
             sites, no_scatter, *settings, responses=responses, offset=start - columns[:, 0], start=start
         )
 
-    def run(
-        self, kernel: Kernel | None, corrected: bool
-    ) -> tuple[Link, Observations, Merged, Trend, Parameters, Posterior]:
+    def run(self, kernel: Kernel | None, corrected: bool) -> _Fitted:
         """The rows that come back are the readings."""
         self._require_bounded_trend()
         try:
@@ -105,58 +106,71 @@ class LatentFitting:
                 "separates the outcomes. Give a known mean, such as trend=0, or leave that covariate to the kernel."
             )
 
-    def _condition(self, kernel: Kernel, dispersion: float, errors: dict[str, Any], corrected: bool) -> Any:
+    def _condition(self, kernel: Kernel, dispersion: float, errors: dict[str, Any], corrected: bool) -> _Fitted:
         tick("finding the mode")
-        mode = self._mode(kernel, self._learner.responses.with_dispersion(dispersion))
-        link = Link(mode.responses.likelihood, self._exposure, mode.log_evidence, corrected)
-        laplace, responses, variances = mode.laplace, mode.responses, mode.variances()
-        if corrected and not link.likelihood.additive:
-            tick("correcting the mean")
-            for left in range(_MOST_CORRECTIONS - 1 if laplace.solver.exact else 1, -1, -1):
-                responses, latent = replace(responses, blur=np.sqrt(variances)), mode.latent
-                del mode
-                mode = laplace.mode(kernel, responses, latent)
-                found = mode.variances() if left else variances
-                if np.sqrt(np.mean((np.sqrt(found) - np.sqrt(variances)) ** 2)) < _SETTLED / 4:
-                    break
-                variances = (variances + 3 * found) / 4
-        latent, readings, noise = mode.latent, mode.readings, mode.factor.sites.known
+        responses = self._learner.responses.with_dispersion(dispersion)
+        corrected = corrected and not responses.likelihood.additive
+        laplace, latent = self._planned(kernel, responses)
+        mode = laplace.mode(kernel, responses, latent, _CLOSE if corrected else 0.0)
+        link = Link(responses.likelihood, self._exposure, mode.log_evidence, corrected)
+        latent, variances = mode.latent, mode.variances()
         del mode
+        if corrected:
+            responses, latent = _towards_mean(laplace, kernel, responses, latent, variances)
         # Kriging with exact products is one more Newton step, from the mode that neighbours gave.
         for _ in range(_MOST_EXACT_STEPS):
-            rows, problem, trend, posterior = self._kriged(laplace, kernel, readings, noise)
-            if not posterior.solution.method:
+            rows, merged, trend, posterior = self._kriged(laplace.solver, kernel, *responses.readings(latent))
+            X, solution = posterior.sites.X, posterior.solution
+            if not solution.method:
                 break
-            X, before = posterior.sites.X, latent
-            latent = (posterior.mean(X, posterior.kernel) + trend.at(X, posterior.solution.coefficients))[:, 0]
-            slope, weights = responses.derivatives(latent)[0], responses.weights(latent)
-            # The next step is the pull that the readings fail to explain, times about the posterior variance.
-            unexplained = slope - posterior.solution.weights[:, 0]
-            if np.sqrt(np.mean(unexplained**2 * variances)) < _SHORT_STEP / 10 or np.allclose(latent, before):
+            latent = (posterior.mean(X, posterior.kernel) + trend.at(X, solution.coefficients))[:, 0]
+            # The next step is about the pull that the readings fail to explain, times the posterior variance.
+            unexplained = responses.derivatives(latent)[0] - solution.weights[:, 0]
+            if np.sqrt(np.mean(unexplained**2 * variances)) < _SETTLED:
                 break
-            readings, noise = latent + slope / weights, 1 / weights
-        return link, rows, problem.merged, trend, Parameters(posterior.kernel, 0.0, 0.0, np.ones(1), [], errors), posterior
+        return link, rows, merged, trend, Parameters(posterior.kernel, 0.0, 0.0, np.ones(1), [], errors), posterior
 
-    def _mode(self, kernel: Kernel, responses: Responses) -> Mode:
+    def _planned(self, kernel: Kernel, responses: Responses) -> tuple[Laplace, Array]:
+        """The solver's plan, and where to start."""
         learner, solver = self._learner, self._problem.solver
         sites, latent = replace(learner.sites, jitter=0.0), learner.latest()
         if solver is None and not (solver := auto.for_polish(sites, kernel)):
             # The best solver depends on the noise, which is known only once the mode is, roughly.
-            rough = Laplace(sites, learner.offset, PILOT_SOLVER, kernel, learner.seed)
-            latent = rough.mode(kernel, responses, latent).latent
+            latent = learner.rough_mode(kernel, responses)
             sites = replace(sites, known=1 / responses.weights(latent))
             solver = auto.for_prediction(sites, kernel, 0.0, learner.seed)
-        return Laplace(sites, learner.offset, solver, kernel, learner.seed).mode(kernel, responses, latent)
+        return Laplace(sites, learner.offset, solver, kernel, learner.seed), latent
 
     def _kriged(
-        self, laplace: Laplace, kernel: Kernel, readings: Array, noise: Array
-    ) -> tuple[Observations, Problem, Trend, Posterior]:
+        self, solver: Solver, kernel: Kernel, readings: Array, weights: Array
+    ) -> tuple[Observations, Merged, Trend, Posterior]:
         """The rows of a site share its reading, and together have its noise."""
         rows, merged = self._rows, self._problem.merged
         y, by_row = np.zeros(rows.y.shape), np.ones(len(rows))
         totals = np.bincount(merged.places, rows.weights[merged.used])
-        y[merged.used, 0], by_row[merged.used] = readings[merged.places], (noise * totals)[merged.places]
+        y[merged.used, 0], by_row[merged.used] = readings[merged.places], (totals / weights)[merged.places]
         rows = replace(rows, y=y, noise=by_row)
-        problem = replace(self._problem, merged=Merged(rows, 0.0), solver=laplace.solver)
+        problem = replace(self._problem, merged=Merged(rows, 0.0), solver=solver)
         trend, sites = problem.sites()
-        return rows, problem, trend, problem.solve(sites, kernel, 0.0)
+        return rows, problem.merged, trend, problem.solve(sites, kernel, 0.0)
+
+
+def _towards_mean(
+    laplace: Laplace, kernel: Kernel, responses: Responses, latent: Array, variances: Array
+) -> tuple[Responses, Array]:
+    """Responses whose mode is the posterior mean of these, and that mean.
+
+    The mean of a skewed posterior balances the slopes averaged over it, not those at one value. With the curvatures
+    averaged too, this leads to the normal distribution that variational inference would choose.
+    """
+    tick("correcting the mean")
+    for left in reversed(range(_MOST_CORRECTIONS if laplace.solver.exact else 2)):
+        responses = replace(responses, blur=np.sqrt(variances))
+        mode = laplace.mode(kernel, responses, latent, LOOSE)
+        latent, found = mode.latent, mode.variances() if left else variances
+        del mode
+        # In full, a step can overshoot where counts are sparse.
+        change, variances = np.sqrt(found) - np.sqrt(variances), (variances + 3 * found) / 4
+        if np.sqrt(np.mean(change**2)) < 2 * _SETTLED:
+            break
+    return responses, latent
