@@ -1,0 +1,157 @@
+"""Longitude and latitude as a kernel's input."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from mercer.domains import Sphere
+from mercer.engine.pairs import Pairs
+from mercer.inputs import Array, Column, Schema
+from mercer.kernels.algebra import nested_params
+from mercer.kernels.base import Kernel, Term
+from mercer.kernels.derived import Pullback, as_base
+from mercer.kernels.leaf import Leaf
+from mercer.kernels.parameters import check_positive, show
+from mercer.kernels.radial import Radial, Scaled
+from mercer.kernels.spectra import SpectrumOutOfReach
+
+EARTH_RADIUS = 6371.0088  # the mean, in km
+_NAMES = ("lon", "long", "lng", "longitude"), ("lat", "latitude")
+
+
+class Globe(Pullback):
+    """`base` at the straight-line (chord) distance in km between places given as longitude and latitude in degrees.
+
+    Any kernel that is valid in three dimensions is then valid on the sphere, as few are with the distance along the
+    surface. The two differ by 0.1 % at 1,000 km. A length scale is one number, in km.
+
+    Parameters
+    ----------
+    columns : longitude and then latitude. By default those with such names, or else the only two with numbers.
+    radius : of the sphere, which sets the unit of length.
+    """
+
+    def __init__(self, base: Kernel, *, columns: Sequence[Column] | None = None, radius: float = EARTH_RADIUS) -> None:
+        check_positive(radius, "The radius of Globe")
+        for leaf in as_base(base, self).leaves():
+            if leaf.columns is not None:
+                raise ValueError("Give columns= to Globe itself, longitude first, and not to the kernel inside it.")
+            if isinstance(leaf, Scaled) and (leaf.anisotropy == "full" or np.ndim(leaf.lengthscale)):
+                raise ValueError("On the Globe a length scale is one number, in km, and has no anisotropy.")
+        self.base, self.parts = base, (base,)
+        self.features: Any = _Places(columns=columns, radius=radius)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        own = {"base": self.base, "columns": self.features.columns, "radius": self.features.radius}
+        return own | nested_params({"base": self.base}) if deep else own
+
+    def expression(self, digits: int | None = None) -> str:
+        columns, radius = self.features.columns, self.features.radius
+        settings = "" if columns is None else f", columns={show(columns)}"
+        settings += "" if radius == EARTH_RADIUS else f", radius={show(radius)}"
+        return f"Globe({self.base.expression(digits)}{settings})"
+
+    def bound_to(self, schema: Schema, X: Array) -> Self:
+        return Pullback.bound_to(self.map_leaves(_isotropic), schema, X)
+
+    def check_rows(self, X: Array, schema: Schema) -> None:
+        latitude = self.features.lonlat(schema)[1]
+        if (beyond := np.abs(X[:, latitude]) > 90 + 1e-9).any():
+            row = int(np.argmax(beyond))
+            raise ValueError(
+                f"The latitude, column {schema.label(latitude)!r}, is {X[row, latitude]:g} at row {row}, beyond ±90° "
+                f"(rows count from 0; rows affected: {beyond.sum()}). Globe takes degrees, with longitude first."
+            )
+
+    def terms(self) -> list[Term] | None:
+        def placed(term: Term) -> Term:
+            radials = tuple(_PlacedRadial(radial, self.features) for radial in term.radials)
+            return Term(term.features and partial(self._after_map, term.features), radials)
+
+        terms = self.base.terms()
+        return terms and [placed(term) for term in terms]
+
+
+def globe_columns(kernel: Kernel, schema: Schema) -> list[int]:
+    """Where the kernel takes longitude and latitude from, if it does."""
+    if isinstance(kernel, Globe):
+        return kernel.features.lonlat(schema)
+    return next(filter(None, (globe_columns(part, schema) for part in getattr(kernel, "parts", ()))), [])
+
+
+def _isotropic(leaf: Leaf) -> Leaf:
+    return leaf.having(anisotropy="none") if isinstance(leaf, Scaled) else leaf
+
+
+class _Places(Leaf):
+    """The map from longitude and latitude to three dimensions."""
+
+    radius: float = EARTH_RADIUS
+
+    settings: ClassVar[tuple[str, ...]] = ("columns", "radius")
+
+    def lonlat(self, schema: Schema) -> list[int]:
+        names = [name.lower() for name in schema.names or ()]
+        named = [at for usual in _NAMES for at, name in enumerate(names) if name in usual]
+        usual = named if len(named) == 2 else schema.of_kind("numbers")
+        positions = usual if self.columns is None else schema.positions(self.columns)
+        if len(positions) != 2 or any(schema.kind(at) != "numbers" for at in positions):
+            raise ValueError(
+                f"Globe needs two columns of numbers, longitude and latitude, but it has "
+                f"{[schema.label(at) for at in positions]}. Choose them with Globe(kernel, columns=[lon, lat])."
+            )
+        return positions
+
+    def _chosen_columns(self, schema: Schema) -> list[int]:
+        return self.lonlat(schema)
+
+    def result_schema(self, mapped: Array) -> Schema:
+        return Schema(None, (False,) * 3)
+
+    def embed(self, X: Array) -> Array:
+        return Sphere(self.radius).coordinates(self.select(X))
+
+    def locate(self, X: Array) -> Array:
+        return self.embed(X)
+
+    @property
+    def derivative_order(self) -> float:
+        return np.inf
+
+    def tangents(self, X: Array, directions: Array) -> Array:
+        (lon, lat), (east, north) = np.radians(self.select(X).T), self.radius * np.radians(self.select(directions).T)
+        along, inward = east * np.cos(lat), north * np.sin(lat)
+        x, y = -along * np.sin(lon) - inward * np.cos(lon), along * np.cos(lon) - inward * np.sin(lon)
+        return np.column_stack([x, y, north * np.cos(lat)])
+
+    def derivatives(self, pairs: Pairs) -> tuple[Array, Callable[[str, Array], Array]]:
+        raise TypeError("A map has no values on pairs.")
+
+
+@dataclass(frozen=True)
+class _PlacedRadial:
+    """What fast products ask of a radial factor, for one that measures its distances in three dimensions."""
+
+    radial: Radial
+    places: _Places
+    markov_order = None
+
+    @property
+    def positions(self) -> list[Any]:
+        return [(*self.places.positions, self.places.radius, axis) for axis in range(3)]
+
+    @property
+    def whitening(self) -> Array:
+        return self.radial.whitening
+
+    def embed(self, X: Array) -> Array:
+        return self.radial.embed(self.places.embed(X))
+
+    def at(self, r2: Array) -> Array:
+        return self.radial.at(r2)
+
+    def spectrum(self) -> None:
+        raise SpectrumOutOfReach("A kernel on the Globe has no spectrum in longitude and latitude.")

@@ -1,0 +1,103 @@
+"""Paciorek's kernel, whose length scale and variance vary with the input."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from mercer.engine.pairs import Pairs
+from mercer.inputs import Array, Column, Schema
+from mercer.kernels.algebra import nested_params
+from mercer.kernels.base import Kernel, read_points
+from mercer.kernels.globe import globe_columns
+from mercer.kernels.leaf import Leaf
+from mercer.kernels.parameters import Clues, Free, Value
+from mercer.kernels.stretched import Modifier, Stretched
+from mercer.kernels.variation import Variation
+
+
+class Nonstationary(Stretched):
+    """k(x, y) = a(x) a(y) · (s(x) s(y) / m)^(d/2) · base(r / √m), with m = (s(x)² + s(y)²) / 2, in d dimensions.
+
+    Near x it is `base` with s(x) times the length scale and a(x) times the sd (Paciorek and Schervish, 2006). Both
+    factors are smooth, and are learned at some knots under a prior that keeps them near 1 where the data says little.
+
+    Parameters
+    ----------
+    base : a Matérn, RBF or rational quadratic kernel, or `Globe` of one.
+    stretch, amplitude : s and a at each knot. `stretch=1` lets only the variance vary, and `amplitude=1` the reverse.
+    over : the columns that they vary with: by default those of `base`. One column of text gives a value by category.
+    knots : how many, or their rows in the columns `over`. By default √rows / 2, up to 48, spread like the data.
+    """
+
+    def __init__(
+        self,
+        base: Kernel,
+        *,
+        stretch: Value = None,
+        amplitude: Value = None,
+        over: Column | Sequence[Column] | None = None,
+        knots: Any = None,
+    ) -> None:
+        self._join(base, LocalScales(stretch=stretch, amplitude=amplitude, columns=over, knots=knots))
+
+    _OWN: ClassVar = {"stretch": "stretch", "amplitude": "amplitude", "over": "columns", "knots": "knots"}
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        own = {name: getattr(self.modifier, held) for name, held in self._OWN.items()}
+        return {"base": self.base} | own | (nested_params({"base": self.base}) if deep else {})
+
+    def expression(self, digits: int | None = None) -> str:
+        given = {name: held for name, held in self._OWN.items() if getattr(self.modifier, held) is not None}
+        shown = "".join(f", {name}={self.modifier.shown(held, digits)}" for name, held in given.items())
+        return f"Nonstationary({self.base.expression(digits)}{shown})"
+
+    def bound_to(self, schema: Schema, X: Array) -> Self:
+        scales = self.modifier.on_globe(globe_columns(self.base, schema), schema)
+        if scales.columns is None and isinstance(self.base, Leaf):
+            scales = scales.having(columns=self.base.columns)
+        return self._bound(self.base, scales, schema, X)
+
+    def local(self, X: Any) -> tuple[Array, Array]:
+        """The length scale and the sd near each point. Several length scales, or a matrix, come with more axes."""
+        points, schema = read_points(X, self)
+        bound = self.bind(schema, points)
+        scales, radial, weights = bound.modifier, bound._radial, bound.modifier.weights(points)
+        stretch, amplitude = (np.exp(scales.logs(name, weights)) for name in ("stretch", "amplitude"))
+        return np.multiply.outer(stretch, radial.lengthscale), amplitude * np.sqrt(radial.variance)
+
+    def embed(self, X: Array) -> tuple[Any, Any]:
+        """The base's points; then s²/2 and a s^(d/2), and the knots' weights while anything is learned."""
+        scales, weights = self.modifier, self.modifier.weights(X)
+        stretch, amplitude = scales.logs("stretch", weights), scales.logs("amplitude", weights)
+        local = np.column_stack([np.exp(2 * stretch) / 2, np.exp(amplitude + self._half_dimension * stretch)])
+        return self.base.embed(X), (local, weights if scales.learned else weights[:, :0])
+
+    def _factors(self, pairs: Pairs) -> tuple[Array, Array, Callable[[Array, Array], list[Array]]]:
+        halves, half_dimension = pairs.part(0).sides(0), self._half_dimension
+        shrink = 1 / np.add(*halves)
+        height = np.multiply(*pairs.part(0).sides(1))
+        height *= shrink * np.sqrt(shrink) if half_dimension == 1.5 else shrink**half_dimension
+
+        def pullback(on_height: Array, on_shrink: Array) -> list[Array]:
+            def on_stretch() -> list[Array]:
+                direct = half_dimension * on_height
+                through_mean = 2 * shrink * (direct + on_shrink)
+                return [direct - half * through_mean for half in halves]
+
+            sides = (on_stretch() if name == "stretch" else [on_height] * 2 for name in self.modifier.learned)
+            return [pairs.part(1).point_totals(*weights) for weights in sides]
+
+        return height, shrink, pullback
+
+
+class LocalScales(Variation, Modifier):
+    amplitude: Value = None
+    stretch: Value = None
+
+    dimensions: ClassVar[dict[str, int]] = {"stretch": 1, "amplitude": 1}
+    owner: ClassVar[str] = "Nonstationary"
+
+    def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
+        scales, free = super().guess(clues, amplitude)
+        return scales, [self.shrunk(one, name) for name, one in zip(scales.learned, free, strict=True)]

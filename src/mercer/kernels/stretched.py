@@ -1,0 +1,127 @@
+"""What Gneiting's and Paciorek's kernels share: a radial kernel with a length scale and a height for each pair."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from mercer.engine.gram import Pullback
+from mercer.engine.pairs import Pairs
+from mercer.inputs import Array, Schema
+from mercer.kernels.algebra import Composite
+from mercer.kernels.base import Kernel
+from mercer.kernels.globe import Globe
+from mercer.kernels.leaf import Leaf
+from mercer.kernels.matern import Matern
+from mercer.kernels.parameters import Clues, Free
+from mercer.kernels.radial import RBF, RationalQuadratic
+
+
+class Modifier(Leaf):
+    """Holds the parameters that a kernel adds to its base's. It has no values and no variance of its own."""
+
+    def parameters(self) -> list[str]:
+        return [name for name in super().parameters() if name != "variance"]
+
+    def locate(self, X: Array) -> Array:
+        return np.empty((len(X), 0))
+
+    def derivatives(self, pairs: Pairs) -> tuple[Array, Callable[[str, Array], Array]]:
+        raise TypeError(f"{type(self).__name__} is only a part of a kernel.")
+
+
+class Stretched(Composite):
+    """k = height · base(shrink · r²). Only mixtures of Gaussians are sure to stay positive definite under that."""
+
+    base: Kernel
+    modifier: Any
+
+    def _join(self, base: Kernel, modifier: Modifier) -> None:
+        if not isinstance(base.base if isinstance(base, Globe) else base, Matern | RBF | RationalQuadratic):
+            raise TypeError(
+                f"{type(self).__name__} takes one Matern, RBF or RationalQuadratic kernel, or Globe() of one, not "
+                f"{base!r:.60}. Write sums and products outside it."
+            )
+        self.base, self.modifier = self.parts = base, modifier
+
+    def with_parts(self, parts: list[Any]) -> Self:
+        changed = copy.copy(self)
+        changed.base, changed.modifier = changed.parts = tuple(parts)
+        return changed
+
+    @property
+    def _radial(self) -> Any:
+        return next(self.base.leaves())
+
+    @property
+    def _half_dimension(self) -> float:
+        return len(self._radial.positions) / 2
+
+    def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
+        own = {name: self.modifier.asked[name] for name in self.modifier.parameters()}
+        base, free = self.base.guess(clues, amplitude)
+        modifier, more = self.modifier.having(asked=own).guess(clues, None)
+        return self.with_parts([base, modifier.having(asked=self.modifier.asked)]), free + more
+
+    def _bound(self, base: Kernel, modifier: Modifier, schema: Schema, X: Array) -> Self:
+        bound = self.with_parts([base.bound_to(schema, X), modifier.bound_to(schema, X)])
+        # A product asks every leaf whether its variance was left out.
+        bound.modifier.asked["variance"] = bound._radial.asked["variance"]
+        return bound
+
+    @abstractmethod
+    def _factors(self, pairs: Pairs) -> tuple[Array, Array, Callable[[Array, Array], list[Array]]]:
+        """The height, the shrink, and the modifier's pullback, given weights on the logs of those two."""
+
+    def embed(self, X: Array) -> tuple[Any, Any]:
+        return self.base.embed(X), self.modifier.embed(X)
+
+    def locate(self, X: Array) -> Array:
+        return np.hstack([self.base.locate(X), self.modifier.locate(X)])
+
+    def values(self, pairs: Pairs) -> Array:
+        height, shrink, _ = self._factors(pairs.part(1))
+        values = self._radial.values(_Shrunk(pairs.part(0), shrink))
+        values *= height
+        return values
+
+    def linearize(self, pairs: Pairs) -> tuple[Array, Pullback]:
+        (height, shrink, own), radial = self._factors(pairs.part(1)), self._radial
+        shrunk = _Shrunk(pairs.part(0), shrink)
+        (plain, inner), r2 = radial.linearize(shrunk), shrunk.squared_distances()
+        if radial.formula:
+            slopes = pairs.values_and_slopes(radial.formula, r2.copy(), radial.variance)[1]
+        else:
+            slopes = radial.variance * radial.slope(r2)
+        values, rates = height * plain, height * slopes * r2
+        return values, lambda weights: inner(weights * height) + own(weights * values, weights * rates)
+
+    def smoothness(self, column: int) -> float:
+        return 0 if column in self.used_columns() else np.inf
+
+    def tangents(self, X: Array, directions: Array) -> Array:
+        return np.empty((len(X), 0))
+
+    def input_derivative(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+        """It is only ever asked about directions outside its own columns."""
+        return np.zeros(tangents.shape) if left or right else self.values(pairs)
+
+
+class _Shrunk:
+    """Pairs as a radial kernel sees them, each with its r² multiplied by a factor."""
+
+    def __init__(self, pairs: Pairs, shrink: Array) -> None:
+        self._pairs, self._shrink = pairs, shrink
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._pairs, name)
+
+    def squared_distances(self) -> Array:
+        r2 = self._pairs.squared_distances()
+        r2 *= self._shrink
+        return r2
+
+    def moments(self, weights: Array, factors: Array, entries: Array) -> Array:
+        return self._pairs.moments(weights * self._shrink, factors, entries)
