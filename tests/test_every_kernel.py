@@ -142,6 +142,12 @@ def test_conditioning_and_generalised_least_squares(kernel, X):
         assert_close(linear.intercept_ + X[:SEEN] @ linear.coef_, expected, 1e-6)
 
 
+@pytest.mark.parametrize("kernel", [kernel for kernel, X in CASES if X is LINE], ids=repr)
+def test_cox_process(kernel):
+    cox = mercer.CoxProcess(kernel, window=mercer.Interval(0, 1), resolution=0.1).fit(CAUSE**2)
+    assert cox.expected_count() == pytest.approx(ROWS, rel=0.1)
+
+
 @each_case
 def test_kernel_ridge(kernel, X, tmp_path):
     ridge = mercer.KernelRidge(kernel, fit_intercept=False).fit(X[:SEEN], Y)

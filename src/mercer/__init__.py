@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from mercer.io.model_file import save as save
     from mercer.kernels import Learn as Learn
     from mercer.kernels import check_kernel as check_kernel
+    from mercer.models.cox import CoxProcess as CoxProcess
     from mercer.models.features import NystroemFeatures as NystroemFeatures
     from mercer.models.features import RandomFourierFeatures as RandomFourierFeatures
     from mercer.models.gp import GPRegressor as GPRegressor
@@ -81,6 +82,7 @@ _HOMES = {
     "variogram": "stats.variograms",
     "SpatialKFold": "stats.folds",
     "BoxCoxGP": "models.gp.box_cox",
+    "CoxProcess": "models.cox",
     "Learn": "kernels",
     "LinearModel": "models.linear.model",
     "MeasurementErrorModel": "models.linear.measurement_error",

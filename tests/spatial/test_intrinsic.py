@@ -51,6 +51,14 @@ def test_thin_plate_ridge_is_scipys_spline(rng, alpha, tmp_path):
     assert_allclose([mercer.load(tmp_path / "model").predict(new), ridge.function_(new)], [expected, expected], 1e-6)
 
 
+def test_a_tuned_spline_is_scipys_at_the_best_penalty(rng):
+    X, y = bumps(rng, 40)
+    ridge = mercer.KernelRidge(ThinPlate()).fit(X, y)
+    assert_allclose(ridge.predict(X), RBFInterpolator(X, y, smoothing=ridge.alpha_)(X), 1e-8)
+    left_out = [RBFInterpolator(X[keep], y[keep], smoothing=ridge.alpha_)(X[~keep]) for keep in ~np.eye(40, dtype=bool)]
+    assert ridge.path([ridge.alpha_]).errors[0] == pytest.approx(np.mean((np.ravel(left_out) - y) ** 2))
+
+
 def test_a_plane_costs_nothing_and_covariates_stay(rng):
     frame = pd.DataFrame(rng.random((40, 3)), columns=["x", "y", "depth"])
     ridge = mercer.KernelRidge(ThinPlate(), alpha=1e6).fit(frame, 5 + 2 * frame.x)

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.stats
 
 import mercer
-from mercer.domains import Box
+from mercer.domains import Box, Grid
 from mercer.io.atomic import atomic_path
 from mercer.kernels import Kernel, Learn
 from mercer.models.base import Estimator
@@ -43,6 +43,7 @@ _RECORDS = {
     "Parameters": "models.gp.fitting",
     "PathFit": "solvers.ridge_path",
     "Primal": "solvers.ridge_path",
+    "Raster": "models.cox.covariates",
     "Readings": "models.gp.functional",
     "Schema": "inputs",
     "Solution": "solvers.posterior",
@@ -148,7 +149,7 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     builtin = _known(kind.__name__) is kind
     if isinstance(value, Kernel):
         return {"class" if builtin else "own class": kind.__name__, "fields": named(value.get_params(deep=False))}
-    if builtin and isinstance(value, Estimator | Learn | Box):
+    if builtin and isinstance(value, Estimator | Learn | Box | Grid):
         return {
             "class": kind.__name__,
             "fields": named(value.__getstate__() if isinstance(value, Estimator) else vars(value)),
@@ -209,7 +210,7 @@ def _decode(value: Any, archive: zipfile.ZipFile, supplied: dict[str, Any]) -> A
         raise _Refusal(f"holds a {value['class']}, which this version does not have. Upgrade Mercer to open it.")
     if issubclass(kind, Kernel):
         return kind.from_params(fields)
-    if issubclass(kind, Estimator | Box):
+    if issubclass(kind, Estimator | Box | Grid):
         model = kind.__new__(kind)
         vars(model).update(fields)
         return model

@@ -12,17 +12,19 @@ from mercer.inputs import Array
 from mercer.linalg.least_squares import column_basis
 
 
-def spectrum_across(matrix: Array, direction: Array | None) -> tuple[Array, Array]:
-    """The eigenpairs of a symmetric matrix, which is overwritten, at right angles to a positive `direction`."""
-    if direction is None:
+def spectrum_across(matrix: Array, directions: Array) -> tuple[Array, Array]:
+    """The eigenpairs of a symmetric matrix, which is overwritten, at right angles to the columns of `directions`."""
+    if not directions.shape[1]:
         return eigh(matrix.T, driver="evd", overwrite_a=True)
-    # A reflection takes the direction to the first axis, where it can be cut off without any rounding.
-    mirror = direction / np.linalg.norm(direction) + np.eye(1, len(matrix))[0]
+    # A reflection takes a direction to the first axis, where it can be cut off without any rounding.
+    mirror = directions[:, 0] / np.copysign(np.linalg.norm(directions[:, 0]), directions[0, 0])
+    mirror[0] += 1
     mirror /= np.sqrt(mirror[0])
     image = matrix @ mirror
     image -= mirror * (mirror @ image) / 2
     matrix -= np.column_stack([mirror, image]) @ np.vstack([image, mirror])
-    values, vectors = eigh(matrix[1:, 1:].T, driver="evd")
+    others = directions[:, 1:] - np.outer(mirror, mirror @ directions[:, 1:])
+    values, vectors = spectrum_across(matrix[1:, 1:], others[1:])
     vectors = np.pad(vectors, ((1, 0), (0, 0)))
     vectors -= np.outer(mirror, mirror @ vectors)
     return values, vectors

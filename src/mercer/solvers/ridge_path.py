@@ -20,7 +20,7 @@ from mercer.solvers.base import Solver
 from mercer.solvers.dense import Dense
 from mercer.solvers.sites import Sites
 
-MOST_DECOMPOSED_SITES = 2500
+MOST_DECOMPOSED_SITES = 2000
 _FEW_FEATURES, _MOST_FEATURES = 200, 3000
 
 
@@ -43,7 +43,7 @@ class PathFit:
     dual: Array
     """The weights, plus the part of (K + α/W)⁻¹ y that adds up to the zero function."""
     coefficients: Array
-    """Of the trend's column."""
+    """Of the trend's columns."""
     slopes: Array | None
     """Of the features, in the primal."""
 
@@ -56,8 +56,6 @@ class PathFit:
 
 
 class Spectrum(ABC):
-    """The trend of the sites must be a constant, or nothing."""
-
     values: Array
     loadings: Array
     blocks: list[slice]
@@ -66,8 +64,6 @@ class Spectrum(ABC):
 
     def __init__(self, sites: Sites) -> None:
         self.sites, self._roots = sites, sites.share[:, None] ** -0.5
-        self._parts = 1 / sites.share / np.sum(1 / sites.share)
-        self._centred = bool(sites.trend.shape[1])
 
     @abstractmethod
     def _rows(self, rows: slice) -> tuple[Array, Array, Array]:
@@ -111,21 +107,18 @@ class Spectrum(ABC):
         tick()
         return thread_sum(squares, self.blocks) / np.sum(self._roots**2)
 
-    def _coefficients(self, mean_fit: Array) -> Array:
-        """The trend's, given the weighted mean of the function over the sites."""
-        return (self._parts @ self.sites.targets - mean_fit) / self.sites.trend[:1].T
-
 
 class DualSpectrum(Spectrum):
     def __init__(self, sites: Sites, kernel: Kernel) -> None:
         super().__init__(sites)
         require_memory(40 * len(sites) ** 2, f"Decomposing {len(sites):,} distinct rows", 'Use solver="auto".')
         matrix = kernel.gram(sites.X).dense()
-        self._means = self._parts @ matrix
+        onto_trend = np.linalg.pinv(self._roots * sites.trend, 0.0) * self._roots.T
+        self._trend_of_targets, self._trend_of_kernel = onto_trend @ sites.targets, onto_trend @ matrix
         matrix *= self._roots
         matrix *= self._roots.T
         rounding = 4e-15 * float(np.linalg.norm(matrix)) or 1.0
-        values, self._vectors = spectrum_across(matrix, self._roots[:, 0] if self._centred else None)
+        values, self._vectors = spectrum_across(matrix, self._roots * sites.trend)
         if values.min(initial=0.0) < -1e6 * rounding:
             raise ValueError(
                 f"The kernel is not positive definite: its matrix has the eigenvalue {values.min():.3g}. "
@@ -145,12 +138,15 @@ class DualSpectrum(Spectrum):
         # Directions that are lost in rounding count, unless so small a penalty would blow that rounding up.
         gains[self.values == 0] = np.divide(1, alphas, out=np.zeros(len(alphas)), where=alphas > 1e4 * self._rounding)
         weights = self._roots * (self._vectors @ (gains * self.loadings))
-        return PathFit(Dense(), weights, weights, self._coefficients(self._means @ weights), None)
+        return PathFit(Dense(), weights, weights, self._trend_of_targets - self._trend_of_kernel @ weights, None)
 
 
 class PrimalSpectrum(Spectrum):
+    """The trend of the sites must be a constant, or nothing."""
+
     def __init__(self, sites: Sites, features: Callable[[Array], Array]) -> None:
         super().__init__(sites)
+        self._parts, self._centred = 1 / sites.share / np.sum(1 / sites.share), bool(sites.trend.shape[1])
         typical = features(sites.X[[len(sites) // 2]])[0]
         self._features, width, centred = features, len(typical), self._centred
         self.blocks = _blocks(len(sites), width + sites.target_count)
@@ -189,7 +185,8 @@ class PrimalSpectrum(Spectrum):
         weights, idle = np.concatenate(thread_map(by_site, self.blocks), axis=1)
         slopes = self._directions @ (self.values[:, None] * gained)
         mean_fit = (self._origin + self._means[: len(slopes)]) @ slopes
-        return PathFit(Primal(len(slopes)), weights, weights + idle, self._coefficients(mean_fit), slopes)
+        level = (self._parts @ self.sites.targets - mean_fit) / self.sites.trend[:1].T
+        return PathFit(Primal(len(slopes)), weights, weights + idle, level, slopes)
 
 
 def decompose(sites: Sites, kernel: Kernel, solver: Solver | None, dual: bool) -> Spectrum | None:

@@ -36,7 +36,7 @@ def summarize(gp: "GPRegressor", posterior: Posterior, rows: int, fixed: list[st
         "Target scales": [show(gp.target_scale_, 4)] * (len(gp.target_scale_) > 1),
         "Fixed": [", ".join(fixed) + "; the rest is learned"] * bool(fixed),
         "Standard errors": [_errors(gp.standard_errors_)] * bool(gp.standard_errors_),
-        "Trend": _trend(gp, trend),
+        "Trend": describe_trend(gp, trend),
         "Solver": describe_solver(posterior, sds=True),
         "Log likelihood": [f"{gp.log_marginal_likelihood_:,.2f}" + " (restricted)" * bool(trend)],
     }
@@ -82,7 +82,7 @@ def _errors(errors: dict[str, Any]) -> str:
     return "; ".join(f"{name} {shown(error)}" for name, error in errors.items())
 
 
-def _trend(gp: "GPRegressor", names: list[str]) -> list[str]:
+def describe_trend(gp: "GPRegressor", names: list[str]) -> list[str]:
     if not names:
         return ["known"]
     values, errors = (np.reshape(one.T, (len(names), -1)) for one in (gp.trend_coef_, gp.trend_se_))
