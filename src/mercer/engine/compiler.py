@@ -1,6 +1,8 @@
 """Compile a loop on first use, keep it on disk, and say so when that takes time."""
 
+import signal
 import sys
+import threading
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -30,16 +32,29 @@ def inlined(helper: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(helper, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 
 
-class _Notice(event.Listener):
-    given = False
+class _Watcher(event.Listener):
+    """Announces the first compilation, and holds Ctrl-C until each is over, since LLVM's callbacks would swallow it."""
+
+    def __init__(self) -> None:
+        self._announced, self._interrupted = False, False
+        self._outermost: Any = None
 
     def on_start(self, started: Any) -> None:
-        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("mercer."):
-            self.given = True
+        if not started.data["dispatcher"].py_func.__module__.startswith("mercer."):
+            return
+        if not self._announced:
+            self._announced = True
             print("mercer: compiling its loops for this machine, once; later runs reuse them.", file=sys.stderr)
+        if self._outermost is None and threading.current_thread() is threading.main_thread():
+            self._outermost, self._interrupted = started.data, False
+            self._handler = signal.signal(signal.SIGINT, lambda *_: setattr(self, "_interrupted", True))
 
     def on_end(self, ended: Any) -> None:
-        pass
+        if ended.data is self._outermost:
+            self._outermost = None
+            signal.signal(signal.SIGINT, self._handler or signal.default_int_handler)
+            if self._interrupted:
+                signal.raise_signal(signal.SIGINT)
 
 
-event.register("numba:compile", _Notice())
+event.register("numba:compile", _Watcher())

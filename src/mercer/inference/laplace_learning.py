@@ -69,6 +69,7 @@ class LaplaceLearner(Learner):
     offset: Array
     start: Array
     _latest: list[_Stage] = field(default_factory=list)
+    gaussian = False
 
     def rough_mode(self, kernel: Kernel, responses: Responses) -> Array:
         """At all the sites. Learning has found it already, unless it took only some."""

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -54,6 +55,7 @@ class Learner:
     solver: Solver | None
     seed: int
     cautious: bool = False
+    gaussian: ClassVar[bool] = True
 
     def coordinates(self, kernel: Kernel, noise: float | None = None) -> Coordinates:
         """For an unbound kernel. `noise` is a start for σ², if that is learned."""
@@ -105,7 +107,7 @@ class Learner:
     ) -> Minimum[Evaluation]:
         """From θ, or from an evaluation on this stage."""
         evidence = self.evidence(coordinates, stage)
-        if (start := evidence(start) if isinstance(start, np.ndarray) else start) is None:
+        if (start := _near(evidence, start) if isinstance(start, np.ndarray) else start) is None:
             raise np.linalg.LinAlgError("The covariance is not positive definite at the starting values.")
         tolerance *= coordinates.size * stage.coarseness(start)
         return minimise(evidence, start, coordinates.bounds, tolerance, rival, coordinates.linear)
@@ -130,7 +132,7 @@ class Learner:
         for free, span in coordinates.parameters:
             if free.trials:
                 thetas = [origin if start is None else start.theta for start in starts]
-                tried = (moved(theta, span, trial * free.growth) for theta in thetas for trial in free.trials)
+                tried = (moved(theta, span, free.stretch(trial)) for theta in thetas for trial in free.trials)
                 starts = [best_of(itertools.chain(starts, tried))]
         return best_of(starts)
 
@@ -187,6 +189,14 @@ class Learner:
         if not auto.for_polish(self.sites, found.point.kernel):
             found, stage = self.sharpen(found, stage)
         return self.polish(found, stage)
+
+
+def _near(evidence: Evidence, theta: Array) -> Evaluation | None:
+    """At θ, or with more noise if need be: what one approximation can just factorise, another may not."""
+    coordinates = evidence.coordinates
+    boosts = np.log([1, 10, 1e2, 1e4] if coordinates.noise_place else [1])
+    tried = (evidence(coordinates.clip(theta + boost * coordinates.linear)) for boost in boosts)
+    return next(filter(None, tried), None)
 
 
 def best_of(evaluations: Iterable[Evaluation | None]) -> Evaluation | None:

@@ -13,15 +13,16 @@ from mercer.engine.threads import own_threads
 from mercer.inference.evidence import Evaluation
 from mercer.inference.learning import ROUGH, Learner, Stage, best_of
 from mercer.inference.optimiser import Minimum
+from mercer.inference.spikes import without_spikes
 from mercer.inputs import Array, Column
 from mercer.kernels import RBF, Kernel, Learn, Matern
-from mercer.kernels.radial import column_scales
+from mercer.kernels.radial import column_scales, log_crowding
 
 _SMOOTHNESS = (0.5, 1.5, 2.5, np.inf)
 _MOST_SCALES = 3
 _MOST_ROTATED_COLUMNS = 3
 _ROWS_PER_PARAMETER = 8
-_MOST_UNBOUNDED_SITES, _LARGEST_VARIANCE = 4000, 1e3  # in variances of the target
+_MOST_UNBOUNDED_SITES, _LARGEST_VARIANCE = 1000, 1e3  # in variances of the target
 _PRICE, _MARGIN = 1.5, 0.3  # in log likelihood: of a parameter, and of any change
 
 
@@ -42,7 +43,8 @@ class _Scale:
 
 
 class _Search:
-    def __init__(self, learner: Learner, positions: list[int]) -> None:
+    def __init__(self, learner: Learner, positions: list[int], most_scales: int = _MOST_SCALES) -> None:
+        self._most_scales = most_scales
         self._learner, self._width, schema = learner, len(positions), learner.schema
         named: list[Any] = [schema.names[at] for at in positions] if schema.names else positions
         self._columns = None if len(positions) == schema.width else named
@@ -51,8 +53,10 @@ class _Search:
         self._bounds = None if roomy else (1e-10 * learner.variance, _LARGEST_VARIANCE * learner.variance)
         spread = column_scales(learner.sites.X[:, positions])[0]
         # The length scales start in proportion to the columns' spreads, so that units do not matter.
-        first = _Scale(1.5, "none", spread * np.sqrt(self._width), learner.variance)
+        clustered = log_crowding(learner.sites.X[:, positions]).any()
+        first = _Scale(1.5, "axes" if clustered else "none", spread * np.sqrt(self._width), learner.variance)
         coordinates = learner.coordinates(first.kernel(self._columns, self._bounds))
+        self._first = first
         self._accept([first], *learner.first_fit(coordinates))
 
     def _accept(self, scales: list[_Scale], found: Minimum[Evaluation], stage: Stage) -> None:
@@ -90,7 +94,7 @@ class _Search:
         return len(self._learner.sites) >= _ROWS_PER_PARAMETER * (len(self._found.point.theta) + extra) / 2
 
     def free_axes(self) -> None:
-        if self._width == 1 or not self._affords(self._width - 1):
+        if self._width == 1 or not self._affords(min(self._width - 1, 2 + self._width // 6)):
             return
         tick("learning a length scale per column")
         scales = self._changed(0, anisotropy="axes")
@@ -114,6 +118,10 @@ class _Search:
         # A smoother kernel needs a shorter length scale to bend as much.
         stretches = (1.0, 0.5, 0.2) if direction > 0 else (1.0, 3.0)
         starts = [self._changed(at, nu=_SMOOTHNESS[place], lengthscale=by * scale.lengthscale) for by in stretches]
+        if direction > 0 and (excess := scale.variance / self._first.variance) > 10:
+            # A rough kernel that poses as a smooth one by huge scales is a poor start for the real thing.
+            shrunk = scale.lengthscale / excess ** (1 / (2 * min(scale.nu, 2.5)))
+            starts.append(self._changed(at, nu=_SMOOTHNESS[place], lengthscale=shrunk, variance=self._first.variance))
         return self._try(*starts) and (self._climb(at, direction) or True)
 
     def rotate(self) -> None:
@@ -126,7 +134,7 @@ class _Search:
             self._try([replace(scale, anisotropy="full", lengthscale=matrix) for scale, matrix in pairs])
 
     def add_scales(self) -> None:
-        while len(self._scales) < _MOST_SCALES and self._affords(4 * (self._width + 1)):
+        while len(self._scales) < self._most_scales and self._affords(4 * (self._width + 1)):
             tick("trying another scale")
             if not self._try(*self._with_another_scale()):
                 return
@@ -172,4 +180,10 @@ class _Search:
 @own_threads()
 def grow_kernel(learner: Learner, positions: list[int]) -> Minimum[Evaluation]:
     """The best default kernel on the columns at `positions`."""
-    return _Search(replace(learner, cautious=True), positions).run()
+    learner = replace(learner, cautious=True)
+    absorbs = learner.gaussian and learner.noise is None
+    if not absorbs or (cleaned := without_spikes(learner.sites, positions, learner.schema)) is None:
+        return _Search(learner, positions).run()
+    # A lone wild value would choose the length scales by chance. It only gets a say in the variance and the noise.
+    shape = _Search(replace(learner, sites=cleaned, variance=float(cleaned.targets.var())), positions, 1).run()
+    return learner.learn(shape.point.kernel.map_leaves(lambda leaf: replace(leaf, variance=Learn(leaf.variance))))

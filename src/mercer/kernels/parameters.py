@@ -119,8 +119,8 @@ class Free:
     lower: Any
     upper: Any
     form: Literal["common", "each", "matrix"] = "common"
-    trials: tuple[float, ...] = ()
-    """Other values of log(value / start) that are worth a look before the search begins."""
+    trials: tuple[Any, ...] = ()
+    """Other values of log(value / start), common or by entry, that are worth a look before the search begins."""
     amplitude: float = 0.0
     """How far θ moves when the whole covariance is multiplied by e."""
     usual: Any = None
@@ -162,6 +162,12 @@ class Free:
     def growth(self) -> Array:
         """The direction in θ that multiplies the value by e."""
         return (np.arange(self.size) < np.size(self._scales)).astype(float)
+
+    def stretch(self, logs: Any) -> Array:
+        """The change in θ that multiplies the value by exp(logs), or comes nearest."""
+        if self.form == "common":
+            return np.array([np.mean(logs)])
+        return np.pad(np.broadcast_to(logs, np.size(self._scales)), (0, self.size - np.size(self._scales)))
 
     def box(self) -> tuple[Array, Array]:
         """The bounds on θ."""

@@ -60,6 +60,7 @@ class Scaled(Leaf):
             return super().first_guess(name, clues)
         rows, width = clues.X.shape
         spread, reach = column_scales(clues.X)
+        crowding = log_crowding(clues.X)
         given = getattr(self.asked[name], "start", None)
         dimensions = {"none": 0, "axes": 1, "full": 2}[self.anisotropy]
         form: Any = ("common", "each", "matrix")[dimensions]
@@ -72,7 +73,12 @@ class Scaled(Leaf):
         start = spread * self._stretch(width) * (clues.fineness or 1.0)
         finest = int(np.log(rows) / (width * np.log(4)) + 0.5)
         trials = tuple(np.log(4) * step for step in ((1, -1) if clues.fineness else range(-1, -finest - 1, -1)))
-        return Free(np.diag(start) if dimensions == 2 else start, spread * 1e-3 / rows, reach * 1e3, form, trials)
+        if crowding.any():
+            trials += tuple(
+                (crowding if dimensions else crowding.min()) - np.log(4) * step for step in range(finest + 1)
+            )
+        least = spread * np.exp(crowding.min()) * 1e-3 / rows
+        return Free(np.diag(start) if dimensions == 2 else start, least, reach * 1e3, form, trials)
 
     def doubt(self, X: Array) -> str | None:
         if "lengthscale" in self.learned or len(X) < 10:
@@ -211,6 +217,16 @@ def column_scales(X: Array) -> tuple[Array, Array]:
     spread = np.where(high > low, np.minimum(X.std(axis=0), high - low), X.std(axis=0))
     constant = np.where(X[0] != 0, np.abs(X[0]), 1.0)
     return np.where(reach > 0, spread, constant), np.where(reach > 0, reach, constant)
+
+
+def log_crowding(X: Array) -> Array:
+    """For a column whose values lie in far-apart clusters, the log of the share of its spread that they fill; else 0."""
+    ordered = np.sort(X[:: len(X) // 1024 + 1], axis=0)
+    logs, cut = np.zeros(X.shape[1]), len(ordered) // 10
+    for column, values in enumerate(ordered[cut : len(ordered) - cut].T):
+        if len(gaps := np.diff(np.unique(values))) >= 10 and (share := np.median(gaps) / gaps.mean()) < 1 / 30:
+            logs[column] = np.log(share)
+    return logs
 
 
 @cache

@@ -103,6 +103,5 @@ class _Trial:
         places = np.searchsorted(self._rows, piece.rows) if rank else None
         features = np.ascontiguousarray(self._features[places, : padded(rank)]) if rank else None
         _, variances = Conditionals(self._kernel, near.X, near.noise(self._noise), piece.members, features).regress()
-        if not (variances > 0).all():
-            raise np.linalg.LinAlgError("A conditional variance is not positive.")
-        return float(np.log(variances).mean())
+        # Without noise, rounding may leave nothing of a variance.
+        return float(np.log(np.fmax(variances, near.noise(self._noise).min())).mean())

@@ -17,7 +17,7 @@ from mercer.solvers.checks import TOLERANCE, Check, check
 from mercer.solvers.dense import Dense
 from mercer.solvers.products import Expansion
 from mercer.solvers.refinement import Refinement, Sums
-from mercer.solvers.sites import Sites, distinct_rows
+from mercer.solvers.sites import Sites, distinct_rows, with_jitter
 from mercer.solvers.trend_fit import TrendFit
 from mercer.solvers.vecchia import LowRank, Vecchia
 
@@ -70,6 +70,14 @@ class Posterior:
                 "or use fewer rows."
             )
         return self
+
+    @classmethod
+    def steadily(cls, sites: Sites, kernel: Kernel, noise: float, solver: Solver | None, seed: int) -> Self:
+        """`solve`, with more jitter if need be: parameters learned from exact data lie at the edge of what works."""
+        return with_jitter(
+            lambda jitter: cls.solve(replace(sites, jitter=jitter), kernel, noise, solver, seed, sds=True),
+            [sites.jitter * times for times in (1, 10, 1e2, 1e4, 1e6)],
+        )
 
     def restored(self, solution: Solution) -> Self:
         self.solution = solution

@@ -75,5 +75,6 @@ def with_jitter(work: Any, jitters: Iterable[float]) -> Any:
             continue
     raise ValueError(
         "The covariance matrix is not positive definite, even with a little noise added. If the kernel is your own, "
-        "check that it is valid in this many dimensions; otherwise allow more noise, or rescale the columns."
+        "check that it is finite at distance 0 and valid in this many dimensions, and keep its parameters where it is "
+        "valid with Learn(bounds=...). Otherwise allow more noise, or rescale the columns."
     )

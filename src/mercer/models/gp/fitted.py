@@ -62,7 +62,7 @@ class FittedGP(Estimator):
     def _alternatives(self) -> list[tuple[float, Posterior]]:
         sites = self._posterior.sites
         return [
-            (weight, Posterior.solve(sites, kernel.bind(self.schema_, sites.X), noise, Dense(), self._seed, True))
+            (weight, Posterior.steadily(sites, kernel.bind(self.schema_, sites.X), noise, Dense(), self._seed))
             for weight, kernel, noise in self._parameters.draws
         ]
 

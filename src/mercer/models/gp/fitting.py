@@ -54,7 +54,7 @@ class Problem:
         return trend, Sites(merged.X, columns, merged.y.shape[1], merged.share, merged.known)
 
     def solve(self, sites: Sites, kernel: Kernel, noise: float) -> Posterior:
-        return Posterior.solve(sites, kernel.bind(self.schema, sites.X), noise, self.solver, self.seed, sds=True)
+        return Posterior.steadily(sites, kernel.bind(self.schema, sites.X), noise, self.solver, self.seed)
 
 
 def default_columns(problem: Problem) -> list[int]:
@@ -66,10 +66,7 @@ def default_columns(problem: Problem) -> list[int]:
 def conditioned(problem: Problem, known: Parameters) -> tuple[Trend, Parameters, Posterior]:
     """A fit that learns nothing, though it may need more jitter."""
     trend, sites = problem.sites()
-    posterior = with_jitter(
-        lambda jitter: problem.solve(replace(sites, jitter=jitter), known.kernel, known.noise),
-        [known.jitter * times for times in (1, 1e2, 1e4)],
-    )
+    posterior = problem.solve(replace(sites, jitter=known.jitter), known.kernel, known.noise)
     return trend, replace(known, jitter=posterior.sites.jitter), posterior
 
 
@@ -132,7 +129,7 @@ class Fitting:
             doubt_given_values(fitted, noise, sites, variance, scalable)
         doubt_interpolation(posterior, variance)
         draws = parameter_draws(learner, best) if best and share_of_averaging(len(sites)) else []
-        return Parameters(posterior.kernel, posterior.noise, jitter, scales, draws, errors), posterior
+        return Parameters(posterior.kernel, posterior.noise, posterior.sites.jitter, scales, draws, errors), posterior
 
     def _flat_kernel(self) -> Kernel:
         return Constant(variance=1e-12 * float(self._variances.mean()))

@@ -117,7 +117,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
             link, *fitted = LatentFitting(problem, rows, likelihood, exposure).run(kernel, self.correction)
         forget_fit(self)
         remember_columns(self, schema)
-        self._fixed, self._merging, self._seed, self._link = fixed_values(kernel, None), 0.0, problem.seed, link
+        self._fixed, self._merging, self._seed, self._link = fixed_values(self.kernel, None), 0.0, problem.seed, link
         self._keep(*fitted)  # type: ignore[arg-type]
 
     def _learn(self, rows: Observations, schema: Schema, shared: float | Learn | None) -> Self:
@@ -141,7 +141,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
         forget_fit(self)
         remember_columns(self, schema)
         self._link = None
-        self._fixed, self._merging, self._seed = fixed_values(kernel, shared), merging, problem.seed
+        self._fixed, self._merging, self._seed = fixed_values(self.kernel, shared), merging, problem.seed
         return self._keep(rows, problem.merged, trend, parameters, posterior)
 
     def update(self, X: Any, y: Any, sample_weight: Any = None, noise: Any = None, *, x_noise: Any = None) -> Self:

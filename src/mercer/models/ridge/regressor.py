@@ -24,6 +24,7 @@ from mercer.solvers import Solver
 from mercer.solvers.posterior import Posterior
 from mercer.solvers.ridge_path import PathFit, Primal
 from mercer.solvers.ridge_solves import SolvedFit, one_target
+from mercer.spaces.functionals import Functional
 from mercer.spaces.functions import Expansion, stack
 
 
@@ -83,7 +84,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         remember_columns(self, schema)
         self.target_names_, self._flat = target_names(y), np.asarray(y).ndim == 1
         self._rows, self._trend, self._named_solver, self._seed = rows, fitting.trend, solver, seed
-        self._fixed, self._reason, self._fitting = fixed_values(kernel, None), fitted.reason, fitting
+        self._fixed, self._reason, self._fitting = fixed_values(self.kernel, None), fitted.reason, fitting
         self.kernel_ = self._kernel = fitted.kernel
         each = targets > 1 and (bound is not None or np.size(self.alpha) > 1)
         self.alpha_ = fitted.alphas if each else float(fitted.alphas[0])
@@ -161,6 +162,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         return partial(_means, self._posteriors)
 
     def predict(self, X: Any) -> Array:
+        if isinstance(X, Functional):
+            return X(self.function_)
         check_is_fitted(self)
         points = as_points(X, self.schema_, type(self).__name__)[0]
         with progress("Predicting"):
