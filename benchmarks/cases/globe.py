@@ -14,20 +14,20 @@ def argo():
     return Split(train[inputs], train[TARGET].to_numpy(), test[inputs], test[TARGET].to_numpy())
 
 
-def mercer_argo(varying_kernel, varying_noise):
-    """Two scales in space, one for the climate and one for eddies. Only the eddies' may vary from place to place."""
+def mercer_argo(varying):
+    """Exponential in space times Matérn 3/2 in time. Its scales in space, and the noise, may vary by place."""
     from mercer import GPRegressor
     from mercer.kernels import Globe, Matern, Nonstationary, VaryingNoise
 
-    eddies = Globe(Matern(nu=0.5))
-    kernel = Globe(Matern(nu=1.5)) + (Nonstationary(eddies) if varying_kernel else eddies) * Matern(columns="day")
-    gp = GPRegressor(kernel, noise=VaryingNoise() if varying_noise else None)
+    space = Globe(Matern(nu=0.5))
+    kernel = (Nonstationary(space) if varying else space) * Matern(columns="day")
+    gp = GPRegressor(kernel, noise=VaryingNoise() if varying else None)
     return timed_gp(gp, argo()) | {"training log likelihood": gp.log_marginal_likelihood_}
 
 
 @case("globe-argo")
 def on_argo():
-    plain, varying = run(mercer_argo, False, False), run(mercer_argo, True, True)
+    plain, varying = run(mercer_argo, False), run(mercer_argo, True)
     for name, figures in {"stationary": plain, "non-stationary": varying}.items():
         for measure in ("seconds", "training log likelihood", "rmse", "crps", "coverage"):
             yield check(f"{name}: {measure}", figures[measure])

@@ -66,7 +66,7 @@ class VaryingNoise(Variation):
     def locate(self, X: Array) -> Array:
         return np.empty((len(X), 0))
 
-    def embed(self, X: Array) -> tuple[Array, Array, Array]:
+    def embed(self, X: Array) -> Any:
         """X has two more columns than the user's: each row's number, and the inverse of its weight."""
         weights = self.weights(X)
         sds = np.sqrt(X[:, -1] * self.variance * np.exp(self.logs("factors", weights)))

@@ -56,7 +56,8 @@ def _default_kernel(problem: Problem) -> Kernel:
     """The one that is chosen under a constant noise, as a start."""
 
     def started(leaf: Leaf) -> Leaf:
-        return replace(leaf, **{name: Learn(getattr(leaf, name)) for name in leaf.parameters() if name != "nu"})
+        starts = {name: Learn(getattr(leaf, name)) for name in leaf.parameters() if name != "nu"}
+        return leaf.from_params(leaf.get_params() | starts)
 
     return Fitting(problem, None, None).run()[0].kernel.map_leaves(started)
 
