@@ -150,3 +150,11 @@ def test_units_frames_and_threads_do_not_matter(test):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_the_linear_kernel_sees_through_unix_times():
+    x, noise = np.random.default_rng(0).normal(0, 30, (2, 100))
+    for test, y in (mmd_test, noise + 20), (hsic_test, x + noise):
+        near, far = (test(x + origin, y + origin, kernel=Linear()) for origin in (0, 1.7e9))
+        assert far.pvalue == near.pvalue < 0.01
+        assert np.isclose(far.statistic, near.statistic)

@@ -153,3 +153,29 @@ def test_bad_input_is_named():
         KernelPCA("rbf").fit(cloud(10))
     with pytest.raises(MemoryError, match="at most"):
         KernelPCA(n_components=None).fit(cloud(50_000))
+
+
+@pytest.mark.parametrize("rows", [100, 900])
+def test_linear_components_of_unix_times_are_those_of_plain_pca(rows):
+    from sklearn.decomposition import PCA
+
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, 3)) * [30, 20, 1] + [1.7e9, 0, 7e6]
+    ours, plain = KernelPCA(Linear()), PCA(2, svd_solver="full").fit(X)
+    scores = ours.fit_transform(X)
+    np.testing.assert_allclose(np.abs(scores), np.abs(plain.transform(X)), atol=1e-4)
+    np.testing.assert_allclose(ours.transform(X), scores, atol=1e-4)
+    np.testing.assert_allclose(ours.explained_variance_ratio_, plain.explained_variance_ratio_)
+    np.testing.assert_allclose(
+        ours.inverse_transform(scores) - plain.inverse_transform(plain.transform(X)), 0, atol=1e-4
+    )
+    assert np.isclose(ours.components_[0].norm(), 1)
+    with pytest.warns(UserWarning, match="far from the origin"):
+        KernelPCA(Linear() + RBF()).fit(X[:100])
+
+
+@pytest.mark.parametrize("lengthscale", [[1.0, 20.0], [[2.0, 1.0], [1.0, 20.0]]])
+def test_pre_images_by_exact_gradients_are_those_by_differences(lengthscale):
+    X, kernel = np.random.default_rng(0).normal(size=(80, 2)) * [1, 10], RBF(lengthscale=lengthscale)
+    fits = [KernelPCA(one, n_components=3).fit(X) for one in (kernel, 0.5 * kernel + 0.5 * kernel)]
+    np.testing.assert_allclose(*(fit.inverse_transform(fit.transform(X[:9])) for fit in fits), atol=1e-3)

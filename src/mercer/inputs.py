@@ -112,6 +112,8 @@ def as_points(
     """
     if issparse(X):
         raise TypeError("Sparse input is not supported. Convert it with X.toarray().")
+    if callable(X):
+        raise TypeError(f"X must hold points, not {X!r}. A functional L can be called on a fit: L(model.function_).")
     if hasattr(X, "columns"):
         points, schema = _frame_points(X, like, objects)
     elif (like.objects if like else objects) and (columns := _object_columns(X, like)):

@@ -133,7 +133,7 @@ def test_noisy_errors_under_a_smooth_kernel_without_noise_draw_a_warning(data):
     [
         ({"kernel": Matern()}, "say which columns"),
         ({"kernel": Matern(columns="eats")}, "Did you mean 'east'"),
-        ({"kernel": Matern(columns="soil")}, "must hold numbers"),
+        ({"kernel": Matern(columns="soil")}, "holds text"),
         ({"kernel": exponential(), "noise": -1}, "cannot be negative"),
         ({"kernel": exponential(), "robust": True}, "goes with no"),
         ({"kernel": exponential(), "likelihood": likelihoods.StudentT()}, "goes with no"),
@@ -143,3 +143,12 @@ def test_noisy_errors_under_a_smooth_kernel_without_noise_draw_a_warning(data):
 def test_bad_input_is_named(data, options, message):
     with pytest.raises(ValueError, match=message):
         LinearModel("y ~ a", **options).fit(data)
+
+
+def test_a_slow_trend_gets_few_degrees_of_freedom(data):
+    model = LinearModel("y ~ a", kernel=exponential()).fit(data)
+    level, slope = (model.f_test(name) for name in ("Intercept", "a"))
+    assert level.dof[1] < 15 and 40 < slope.dof[1] <= model.dof_
+    table = model.coefficients()
+    assert_allclose(table.p_value, [level.pvalue, slope.pvalue])
+    assert_allclose(table.upper - table.estimate, stats.t([level.dof[1], slope.dof[1]]).isf(0.025) * table.std_error)

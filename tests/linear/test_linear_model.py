@@ -186,3 +186,17 @@ def test_formulas_run_no_general_code(frame, term):
 def test_bad_input_is_named(frame, attempt, message):
     with pytest.raises(ValueError, match=message):
         attempt(frame)
+
+
+def test_everyday_spellings():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.random(30), "g": rng.choice(["a", "b"], 30), "y": rng.random(30)})
+    bare, dotted = (LinearModel(f"y ~ {prefix}sqrt(x) + g").fit(table) for prefix in ("", "np."))
+    for row in (table.iloc[0], table.iloc[0].to_dict()):
+        assert_allclose(bare.predict(row), dotted.predict(table[:1]))
+    with pytest.warns(MercerWarning, match=r"Write I\(x\*\*2\)"):
+        LinearModel("y ~ g + x^2").fit(table)
+    with pytest.raises(ValueError, match="must be a pair"):
+        LinearModel("~ x").fit(table, between=np.column_stack([table.y, table.y + 1]))
+    with pytest.raises(ValueError, match="whole number of draws"):
+        bare.distribution(table).sample(2.5)

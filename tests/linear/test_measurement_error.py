@@ -171,3 +171,11 @@ def test_scatter_beyond_the_errors_draws_a_warning():
 def test_bad_input_is_named(frame, options, given, message):
     with pytest.raises(ValueError, match=message):
         MeasurementErrorModel(**options).fit(frame[["a", "b"]], frame.y, **given)
+
+
+def test_a_labelled_covariance_is_matched_by_name():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(50, 2)), columns=["a", "b"])
+    y, errors = X.a + X.b + rng.normal(size=50), pd.DataFrame([[0.3, 0.05], [0.05, 0.1]], X.columns, X.columns)
+    fits = (MeasurementErrorModel().fit(X, y, x_noise=one) for one in (errors.to_numpy(), errors.iloc[::-1, ::-1]))
+    assert_allclose(*(fit.coef_ for fit in fits))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from mercer.domains.base import Domain, Quadrature
+from mercer.domains.base import Domain, Quadrature, Rule
 from mercer.domains.cubes import Cube
 from mercer.domains.discrete import Samples
 from mercer.inputs import Array, Schema
@@ -39,6 +39,15 @@ class Distribution(Cube):
     def quadrature(self, nodes: int = 1024) -> Quadrature:
         points, weights = super().quadrature(nodes)
         return Quadrature(points, weights / weights.sum())
+
+    def adapted(self, integrand: Rule, edges: Array | None = None) -> Quadrature:
+        """The rules stop far out in the tails, so an integrand that still counts there is refused."""
+        points, weights = super().adapted(integrand, edges)
+        if (width := self.schema.width) in _REACH:
+            ends, density = self.place(0.5 + np.vstack([np.eye(width), -np.eye(width)]) / 2)
+            if np.any(density @ np.abs(integrand(ends)) > 0.1 * (weights @ np.abs(integrand(points)))):
+                raise ValueError(f"An expectation under {self!r} is infinite, or lies too far in the tails to compute.")
+        return Quadrature(points, weights)
 
     def place(self, unit: Array) -> tuple[Array, Array]:
         if reach := _REACH.get(self.schema.width):

@@ -17,9 +17,10 @@ from mercer.inputs import Array
 from mercer.kernels import Kernel
 from mercer.linalg.eigen import Nystrom, leading_eigenpairs, stable_signs
 from mercer.solvers.inducing import Features, choose_centres
-from mercer.solvers.products import MOST_DIRECT_SITES, direct_product, fast_products
+from mercer.solvers.products import accurate_product
 
 MOST_TERMS = 1024
+SMALLER_DOMAIN = "Use a domain of fewer: eigenfunctions can still be evaluated anywhere."
 FLOOR = 1e-13
 """The share of the trace below which an eigenvalue is lost in rounding."""
 
@@ -101,7 +102,7 @@ def _at_nodes(kernel: Kernel, rule: Quadrature, count: int) -> tuple[Array, Arra
     require_memory(8 * len(points) * (300 + 20 * count), what, remedy)
     start = Features(kernel, choose_centres(points, kernel, 2 * count + 100, 0.0, 0)[0])(points)
     start *= roots
-    product, diagonal = quick_product(kernel, points), rule.weights * kernel.gram(points).diagonal()
+    product, diagonal = accurate_product(kernel, points, SMALLER_DOMAIN), rule.weights * kernel.gram(points).diagonal()
     bound = Nystrom(start, lambda vectors: roots * (product @ (roots * vectors)), False, diagonal)
     bound.refine(count, 1e-9, roots, np.random.default_rng(0))
     values, axes = bound.axes(count)
@@ -129,17 +130,3 @@ def signs(at_nodes: Array) -> Array:
     """Those that make each function's first large lobe positive."""
     large = 0.3 * np.abs(at_nodes).max(axis=0)
     return stable_signs(np.clip(at_nodes, -large, large))
-
-
-def quick_product(kernel: Kernel, X: Array) -> Any:
-    """Something to multiply by in place of k(X, X): by FFT on a grid, or else the most accurate that is affordable."""
-    best = None
-    for best in fast_products(kernel, X, negligible=0.0):
-        if best.name != "particle-mesh":  # the others are exact
-            break
-    if best is None and len(X) > MOST_DIRECT_SITES:
-        raise ValueError(
-            f"Products with {kernel} are out of reach on {len(X):,} points. Use a domain of at most "
-            f"{MOST_DIRECT_SITES:,}: eigenfunctions can still be evaluated anywhere."
-        )
-    return best or direct_product(kernel, X, np.float64, True)

@@ -13,9 +13,10 @@ from mercer.domains.cubes import Cube
 from mercer.engine.progress import progress, tick
 from mercer.engine.threads import own_threads
 from mercer.fields.eigenfunctions import Eigenfunctions
-from mercer.fields.eigenpairs import FLOOR, MOST_TERMS, Eigenpairs, eigenpairs, quick_product
+from mercer.fields.eigenpairs import FLOOR, MOST_TERMS, SMALLER_DOMAIN, Eigenpairs, eigenpairs
 from mercer.inputs import Array, warn
 from mercer.kernels import Kernel
+from mercer.solvers.products import accurate_product
 from mercer.spaces.functions import Expansion
 from mercer.spaces.lebesgue import Lp
 
@@ -126,7 +127,7 @@ class CovarianceOperator:
                 weighted = weights[:, None] * values(points)
                 felt = weighted.any(axis=1) | (not weighted.any())
                 points, weighted = points[felt], weighted[felt]
-                gram = weighted.T @ (quick_product(self.kernel, points) @ weighted)
+                gram = weighted.T @ (accurate_product(self.kernel, points, SMALLER_DOMAIN) @ weighted)
                 sizes = gram.diagonal() + 1e-9 * self._trace * np.sum(
                     weighted**2 / weights[felt, None].clip(1e-300), axis=0
                 )

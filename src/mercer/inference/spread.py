@@ -1,11 +1,15 @@
 """Kernel parameters from the spread of the data, for methods that have no likelihood to learn them by."""
 
+from typing import Any
+
 import numpy as np
 
 from mercer.inputs import Array, Schema, warn
-from mercer.kernels import RBF, Kernel
+from mercer.kernels import RBF, Kernel, Linear
 from mercer.kernels.defaults import mixed_kernel
-from mercer.kernels.parameters import Clues
+from mercer.kernels.leaf import Leaf
+from mercer.kernels.parameters import Clues, Learn
+from mercer.kernels.radial import Scaled
 
 KEPT = "A number that you give is kept: leave it out, or write Learn(), to take it from the data."
 
@@ -17,14 +21,51 @@ def from_spread(kernel: Kernel | None, schema: Schema, X: Array, y: Array | None
     typical pairs are at r² = 2. An overall variance is 1. `y` serves only to find a period that was left out.
     """
     if kernel is not None and not isinstance(kernel, Kernel):
-        raise TypeError(f"kernel must be a kernel, such as mercer.kernels.RBF(), or None, not {kernel!r}.")
+        hint = " Its classes stand in for names: RBF, Linear, Polynomial, Precomputed." * isinstance(kernel, str)
+        raise TypeError(f"kernel must be a kernel, such as mercer.kernels.RBF(), or None, not {kernel!r}.{hint}")
     kernel = kernel or mixed_kernel(schema, RBF()) or RBF()
     bound = kernel.bind(schema, X).guess(Clues(X, np.zeros(len(X)) if y is None else y), None)[0]
     doubt_kernel(bound, X)
     return bound.map_leaves(lambda leaf: leaf.having(learned={}))
 
 
+def finer(kernel: Kernel, rows: int) -> list[Kernel]:
+    """Copies whose open length scales shrink in steps of 3, down to about the spacing of so many rows."""
+
+    def is_open(leaf: Leaf) -> bool:
+        asked = leaf.asked["lengthscale"] if isinstance(leaf, Scaled) else False
+        return asked is None or (isinstance(asked, Learn) and asked.bounds is None)
+
+    def shrunk(factor: float) -> Kernel:
+        def change(leaf: Any) -> Leaf:
+            return leaf.having(lengthscale=leaf.lengthscale / factor) if is_open(leaf) else leaf
+
+        return kernel.map_leaves(change)
+
+    width = min((len(leaf.positions) for leaf in kernel.leaves() if is_open(leaf)), default=np.inf)
+    return [shrunk(3.0 ** (step + 1)) for step in range(round(np.log(rows) / np.log(3) / width))]
+
+
 def doubt_kernel(kernel: Kernel, X: Array) -> None:
     """Warn of given values that are absurd for these points."""
     for doubt in kernel.doubts(X):
         warn(f"{doubt}. {KEPT}")
+
+
+def free_origin(kernel: Kernel, schema: Schema, X: Array) -> Array:
+    """What to subtract from X in a method that measures from the mean in the RKHS.
+
+    Under `Linear` such a method ignores the origin, but one as far off as Unix times' rounds the data away. Other
+    kernels may depend on it, so there the origin stays, and such a loss draws a warning.
+    """
+    if isinstance(kernel, Linear) and not schema.objects:
+        return X.mean(axis=0)
+    if not kernel.stationary and not schema.objects:
+        matrix = kernel.gram(X[:: len(X) // 50 + 1]).dense()
+        varying = matrix.diagonal().mean() - matrix.mean()
+        if np.ptp(matrix) > 0 and abs(varying) < 1e-11 * matrix.diagonal().mean():
+            warn(
+                f"The points lie so far from the origin that rounding hides their differences under "
+                f"{kernel.expression(4)}, so the result means little. Subtract each column's mean first."
+            )
+    return np.zeros(schema.width)

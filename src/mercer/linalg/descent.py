@@ -1,31 +1,37 @@
-"""Many small, separate minimisations at once, by BFGS on values alone."""
+"""Many small, separate minimisations at once, by BFGS."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
 from mercer.engine.progress import tick
 from mercer.inputs import Array
 
+ByRow: TypeAlias = Callable[[Array, Array], Array]
+
 _STEP, _MOST_STEPS, _MOST_HALVINGS = 1e-4, 100, 30
 
 
-def minimise_rows(objective: Callable[[Array, Array], Array], shape: tuple[int, ...]) -> Array:
+def minimise_rows(objective: ByRow, shape: tuple[int, ...], gradient: ByRow | None = None) -> Array:
     """A local minimum near 0 for each row's problem. Moves and values should be of order 1.
 
-    `objective(points, rows)` gives the value at each point of the problem that `rows` names for it.
+    `objective(points, rows)` gives the value at each point of the problem that `rows` names for it. `gradient` is
+    called likewise, and comes from differences if left out.
     """
     count, width = shape
     points = np.zeros(shape)
     rows: Array = np.arange(count)
 
     def slopes() -> Array:
+        if gradient:
+            return gradient(points[rows], rows)
         shifts = _STEP * np.eye(width)
         changes = [objective(points[rows] + shift, rows) - objective(points[rows] - shift, rows) for shift in shifts]
         return np.column_stack(changes) / (2 * _STEP)
 
     values, gradients, inverses = objective(points, rows), slopes(), np.tile(np.eye(width), (count, 1, 1))
-    for _ in range(_MOST_STEPS):
+    for done in range(_MOST_STEPS):
         tick()
         steps = -np.einsum("rij,rj->ri", inverses, gradients)
         steps /= np.maximum(np.linalg.norm(steps, axis=1, keepdims=True), 1.0)
@@ -43,7 +49,11 @@ def minimise_rows(objective: Callable[[Array, Array], Array], shape: tuple[int, 
         rows, steps, values, before = rows[moved], steps[moved], values[moved], gradients[moved]
         points[rows] += steps
         gradients = slopes()
-        inverses = _updated(inverses[moved], steps, gradients - before)
+        inverses, changes = inverses[moved], gradients - before
+        if not done:  # The first step shows the size of the curvature (Shanno and Phua, 1978).
+            sizes = np.sum(steps * changes, axis=1) / (np.sum(changes**2, axis=1) + 1e-300)
+            inverses *= np.where(sizes > 0, sizes, 1.0)[:, None, None]
+        inverses = _updated(inverses, steps, changes)
     return points
 
 

@@ -5,6 +5,7 @@ Throughout, `trend` holds the functionals of the trend's columns.
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from mercer.kernels import Kernel
 from mercer.linalg.krylov import conjugate_gradients
 from mercer.solvers.checks import TOLERANCE, check, probes
 from mercer.solvers.posterior import Posterior
-from mercer.solvers.products import MOST_DIRECT_SITES, Product, direct_product, fast_products
+from mercer.solvers.products import accurate_product
 from mercer.spaces.atoms import Atoms
 from mercer.spaces.derivatives import Differentiated, derivative_gram, directed
 
@@ -140,15 +141,6 @@ class Kriging(Prior):
         return found.solution, found.residual
 
     @cached_property
-    def _product(self) -> Product:
-        """The most accurate of the quick products, since a variance is a small difference of large terms."""
-        X, best = self._sites.points, None
-        for best in fast_products(self.kernel, X, negligible=0.0):
-            if best.name != "particle-mesh":  # the others are exact
-                break
-        if best is None and len(X) > MOST_DIRECT_SITES:
-            raise ValueError(
-                f"The uncertainty of integrals and combinations needs exact products with the kernel matrix, which "
-                f"are out of reach for {len(X):,} rows with this kernel. Fit at most {MOST_DIRECT_SITES:,} rows."
-            )
-        return best or direct_product(self.kernel, X, np.float64, True)  # type: ignore[return-value]
+    def _product(self) -> Any:
+        """It must be accurate, since a variance is a small difference of large terms."""
+        return accurate_product(self.kernel, self._sites.points, "Fit fewer rows, or ask for the mean without its sd.")

@@ -53,6 +53,20 @@ def direct_product(kernel: Kernel, X: Array, dtype: type, keep: bool) -> Symmetr
     return SymmetricProduct(kernel, kernel.embed(X), dtype, keep)
 
 
+def accurate_product(kernel: Kernel, X: Array, way_out: str) -> Product | SymmetricProduct:
+    """The most accurate product with k(X, X) that is affordable. `way_out` advises the user if none is."""
+    best = None
+    for best in fast_products(kernel, X, negligible=0.0):
+        if best.name != "particle-mesh":  # the others are exact
+            break
+    if best is None and len(X) > MOST_DIRECT_SITES:
+        raise ValueError(
+            f"This needs exact products with {kernel.expression(4)}, which are out of reach on {len(X):,} points "
+            f"(at most {MOST_DIRECT_SITES:,}). {way_out}"
+        )
+    return best or direct_product(kernel, X, np.float64, True)
+
+
 def is_near_linear(kernel: Kernel, X: Array) -> bool:
     """Whether a mesh can do the products."""
     terms = kernel.terms()

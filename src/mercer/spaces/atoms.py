@@ -14,7 +14,8 @@ from mercer.engine.threads import spans
 from mercer.inputs import Array
 from mercer.kernels import Kernel
 from mercer.spaces.derivatives import derivative_gram
-from mercer.spaces.functions import Expansion, differences, step_along
+from mercer.spaces.differences import differences, step_along
+from mercer.spaces.functions import Expansion
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ class Basis:
     def __len__(self) -> int:
         return self.size
 
-    def __getitem__(self, at: int) -> Any:
+    def __getitem__(self, at: int | slice) -> Any:
         return self._vectors[at]
 
     def __iter__(self) -> Iterator[Any]:
@@ -82,7 +82,12 @@ class _OnInterval(Basis):
     @abstractmethod
     def _synthesise(self, t: Array, coordinates: Array) -> Array: ...
 
-    def __getitem__(self, at: int) -> Function:
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} basis of {self.size} functions on {self.interval!r}"
+
+    def __getitem__(self, at: int | slice) -> Any:
+        if isinstance(at, slice):
+            return [self[one] for one in range(self.size)[at]]
         coordinates = np.zeros(self.size)
         coordinates[at] = 1.0
         return self.reconstruct(coordinates)

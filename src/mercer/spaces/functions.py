@@ -1,6 +1,7 @@
 """Functions as objects: they can be called, added, scaled, differentiated and integrated."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from numbers import Number, Real
 from typing import Any
 
@@ -13,6 +14,7 @@ from mercer.inputs import Array, Schema
 from mercer.kernels import Kernel
 from mercer.objects import is_sequence
 from mercer.spaces.derivatives import derivative_gram, require_smooth
+from mercer.spaces.differences import differences, settled_differences, step_along
 
 _MOST_EXACT_PAIRS = 2e9  # of an inner product, where a function has a faster route
 
@@ -43,7 +45,7 @@ class Function:
 
     def slope_at(self, X: Array, column: int) -> Array:
         """One partial derivative. A function that is known only by its values gets it from differences."""
-        return differences(self.at, X, column, 1e-4 + 1e-10 * np.abs(X[:, column]))
+        return settled_differences(self.at, X, column)
 
     def integral(self, domain: Any) -> Any:
         """∫ f over a domain, or its expectation under a distribution or samples."""
@@ -60,7 +62,14 @@ class Function:
         return self._combined([-1.0, 1.0], [self, other])
 
     def __mul__(self, scale: Any) -> Any:
-        return self._combined([scale], [self]) if isinstance(scale, Number) else NotImplemented
+        """By a number, or point by point by a function. Such a product is known only by its values."""
+        if not callable(scale):
+            return self._combined([scale], [self]) if isinstance(scale, Number) else NotImplemented
+        other = as_function(scale, self.schema, repr(self))
+        return Function(lambda X: (self.at(X).T * other.at(X).T).T, self.schema)
+
+    def __pow__(self, power: float) -> "Function":
+        return Function(lambda X: self.at(X) ** power, self.schema)
 
     def __truediv__(self, scale: float) -> Any:
         return self * (1 / scale)
@@ -169,7 +178,8 @@ class Expansion(Function):
 def as_function(f: Any, schema: Schema, where: str) -> Function:
     """A function, a number or a plain callable, as a function of these columns, which belong to `where`.
 
-    A plain callable is given a (points, columns) array, or a flat one on a line.
+    A plain callable is given a (points, columns) array, or a flat one on a line. One that takes only
+    numbers, such as `math.sin` or `lambda x, y: x * y`, is called point by point.
     """
     if isinstance(f, Function):
         if (order := column_order(schema, f.schema)) is None:
@@ -179,7 +189,7 @@ def as_function(f: Any, schema: Schema, where: str) -> Function:
         raise TypeError(f"Cannot mix a value of type {type(f).__name__} with {where}, which needs a function.")
 
     def rule(X: Array) -> Array:
-        values = np.asarray(f(X[:, 0] if schema.width == 1 else X) if callable(f) else f) * 1.0
+        values = np.asarray(_called(f, X) if callable(f) else f) * 1.0
         if values.ndim and values.shape not in ((len(X),), (len(X), 1)):
             raise ValueError(f"A function must give one value for each of {len(X)} points, not shape {values.shape}.")
         values = np.broadcast_to(values.ravel(), len(X))
@@ -188,6 +198,15 @@ def as_function(f: Any, schema: Schema, where: str) -> Function:
         return values
 
     return Function(rule, schema)
+
+
+def _called(f: Any, X: Array) -> Any:
+    try:
+        return f(X[:, 0] if X.shape[1] == 1 else X)
+    except (TypeError, ValueError):
+        with suppress(TypeError, ValueError):
+            return [f(*row) for row in X]
+        raise
 
 
 def sum_of_rules(scales: Sequence[Any], rules: Sequence[Rule]) -> Rule:
@@ -242,23 +261,6 @@ def combine(scales: Any, functions: Sequence[Expansion]) -> Expansion:
     if any(f.evaluate for f in functions):
         total.evaluate = sum_of_rules(scales, [f.sum_at for f in functions])
     return total
-
-
-def step_along(points: Array, column: int) -> float:
-    """A step for differences of a trend, small against the extent of its data."""
-    return 1e-3 * float(np.ptp(points[:, column]) or abs(points[0, column]) or 1.0)
-
-
-def differences(rule: Rule, X: Array, column: int, step: Any) -> Array:
-    """A partial derivative that is exact for polynomials up to the fourth degree."""
-
-    def central(reach: Any) -> Array:
-        above, below = X.copy(), X.copy()
-        above[:, column] += reach
-        below[:, column] -= reach
-        return ((rule(above) - rule(below)).T / (above - below)[:, column]).T
-
-    return (4 * central(step) - central(2 * step)) / 3
 
 
 def _same_terms(f: Expansion, g: Expansion) -> bool:

@@ -13,6 +13,7 @@ from mercer.engine.memory import require_memory
 from mercer.engine.permuted import permuted_sums
 from mercer.engine.progress import progress, watched_map
 from mercer.engine.threads import own_threads, spans
+from mercer.inference.spread import free_origin
 from mercer.inputs import Array, as_seed
 from mercer.kernels import Kernel
 from mercer.kernels.base import read_points
@@ -63,7 +64,7 @@ def hsic_test(
     rank = int(np.clip(np.sqrt(_MOST_WORK / passes), _LEAST_RANK, _MOST_RANK))
     exact = rows * passes / 2 <= _MOST_PAIRS or rows <= _FEW_ROWS
 
-    def sums(on_left: Kernel, on_right: Kernel) -> Array:
+    def sums(on_left: Kernel, left: Array, on_right: Kernel, right: Array) -> Array:
         if not exact:
             return _low_rank(_scores(on_left, left, rank, rng), _scores(on_right, right, rank, rng), permutations)
         if rows <= _MOST_STORED_ROWS:
@@ -71,11 +72,14 @@ def hsic_test(
         return _by_tiles(on_left.gram(left), on_right.gram(right), permutations)
 
     with progress("Permuting"), own_threads():
-        statistics = np.array([sums(*pair) for pair in pairs]) / rows**2
-    sizes = np.array([one.mean_variance(left) * other.mean_variance(right) for one, other in pairs])
-    pvalue, best = combined_pvalue(statistics, 1e-14 * sizes)
+        statistics, roundings = [], []
+        for one, other in pairs:
+            ours, theirs = left - free_origin(one, left_schema, left), right - free_origin(other, right_schema, right)
+            statistics.append(sums(one, ours, other, theirs) / rows**2)
+            roundings.append(1e-14 * one.mean_variance(ours) * other.mean_variance(theirs))
+    pvalue, best = combined_pvalue(np.array(statistics), np.array(roundings))
     method = "all pairs" if exact else f"low rank, with up to {rank} components a side"
-    return HSICOutcome(float(statistics[best, 0]), pvalue, method, pairs[best])
+    return HSICOutcome(float(statistics[best][0]), pvalue, method, pairs[best])
 
 
 def _stored(left: Gram, right: Gram, permutations: Permutations, small: bool) -> Array:

@@ -11,6 +11,7 @@ from mercer.engine.gram import Gram
 from mercer.engine.memory import require_memory
 from mercer.engine.progress import progress, watched_map
 from mercer.engine.threads import own_threads, spans
+from mercer.inference.spread import free_origin
 from mercer.inputs import Array, as_seed
 from mercer.kernels import Kernel
 from mercer.kernels.base import read_points
@@ -62,15 +63,16 @@ def mmd_test(
     with progress("Permuting"), own_threads():
         bits = permutations.map(lambda orders: np.packbits(marked[orders], axis=1))
         seed = int(rng.integers(2**31))
-        sums = [
-            _exact_sums(one, pooled, bits) if exact else _low_rank_sums(one, pooled, bits, rank, seed)
-            for one in kernels
-        ]
-    statistics = np.array([_unbiased(one, min(sizes), max(sizes)) for one in sums])
-    pvalue, best = combined_pvalue(statistics, 1e-13 * np.array([one.mean_variance(pooled) for one in kernels]))
+        statistics, roundings = [], []
+        for one in kernels:
+            points = pooled - free_origin(one, schema, pooled)
+            sums = _exact_sums(one, points, bits) if exact else _low_rank_sums(one, points, bits, rank, seed)
+            statistics.append(_unbiased(sums, min(sizes), max(sizes)))
+            roundings.append(1e-13 * one.mean_variance(points))
+    pvalue, best = combined_pvalue(np.array(statistics), np.array(roundings))
     witness = Expansion(kernels[best], schema, pooled, np.repeat([1 / sizes[0], -1 / sizes[1]], sizes))
     method = "all pairs" if exact else f"low rank, with up to {rank} centres"
-    return MMDOutcome(float(statistics[best, 0]), pvalue, method, kernels[best], witness)
+    return MMDOutcome(float(statistics[best][0]), pvalue, method, kernels[best], witness)
 
 
 def _unbiased(sums: Array, marked: int, others: int) -> Array:

@@ -14,7 +14,8 @@ from mercer.inputs import Array, Schema, warn
 from mercer.models.base import Estimator
 from mercer.models.linear.design import Design
 from mercer.models.linear.estimates import Estimates, JointTest
-from mercer.models.linear.function import linear_function
+from mercer.models.linear.function import column_functions, linear_function
+from mercer.spaces.functionals import Functional
 from mercer.spaces.functions import Function
 
 
@@ -106,6 +107,8 @@ class LinearEstimator(RegressorMixin, Estimator):
 
     def _rows(self, X: Any) -> Array:
         self._fitted()
+        if isinstance(X, Functional):
+            return np.reshape(X(column_functions(self._design)), (-1, len(self._design.names)))
         rows = self._design.matrix(X, type(self).__name__)
         if not (known := self._estimable(rows)).all():
             warn(
@@ -113,6 +116,12 @@ class LinearEstimator(RegressorMixin, Estimator):
                 "columns that held in the fit, so the data do not determine their predictions."
             )
         return rows
+
+    def _predict_line(self, X: Any, return_std: bool) -> Any:
+        """β₀ + x · β at each row, or a functional of that, with its standard error."""
+        at = self._fitted().combined(self._rows(X))
+        values = X(self.function_) if isinstance(X, Functional) else at.values
+        return (values, at.errors.reshape(np.shape(values))[()]) if return_std else values
 
     def _constraints(self, hypothesis: Any) -> tuple[Array, Array]:
         names = self.names_

@@ -12,7 +12,7 @@ from mercer.engine.progress import tick
 from mercer.inference.evidence import Evaluation, Scatter
 from mercer.inference.learning import Learner
 from mercer.inference.optimiser import Minimum
-from mercer.inputs import Array, Schema, as_points, warn
+from mercer.inputs import Array, Schema, as_draw_count, as_points, warn
 from mercer.kernels import Kernel, Learn
 from mercer.kernels.leaf import Leaf
 from mercer.linalg.cholesky import semidefinite_root
@@ -45,6 +45,8 @@ class Correlation:
     method: str
     widening: Array
     """The root of β's covariance is multiplied by this, as the kernel is not known exactly."""
+    rivals: Array | None
+    """As in `Estimates`, for that widened root."""
 
     def at(self, X: Any, exposure: Array) -> tuple[Kernel, Sites]:
         """The kernel for these rows, and their sites, as yet without columns."""
@@ -83,7 +85,7 @@ class CorrelatedResponses(Responses):
 
     def sample(self, n: int | None = None, random_state: Any = None) -> Array:
         root = semidefinite_root(self._correlations())[0]
-        shape = root.shape[1:] if n is None else (n, root.shape[1])
+        shape = root.shape[1:] if n is None else (as_draw_count(n), root.shape[1])
         return self.latent + self.sd * (np.random.default_rng(random_state).standard_normal(shape) @ root.T)
 
     def _unscaled_variances(self) -> Array:
@@ -141,14 +143,14 @@ def fit_correlated(
         learner = Learner(sites, no_scatter, schema, variance, noise, solver, seed)
         coordinates = learner.coordinates(kernel)
         fitted, shared = coordinates.at(np.zeros(coordinates.size))
-        scalable, widening = learner.scalable(coordinates), np.eye(first.basis.rank)
+        scalable, widening, rivals = learner.scalable(coordinates), np.eye(first.basis.rank), None
         if coordinates.size and first.residual_sum:
             found = learner.learn(kernel)
             if not found.converged:
                 warn("The search for the kernel's parameters did not converge. Give starts with Learn().")
             fitted, shared = found.point.kernel, found.point.noise
             if coordinates.size > scalable:
-                widening = _widening(found)
+                widening, rivals = _doubt(found)
         doubt_given_values(fitted, shared, sites, variance, scalable)
         level = fitted.mean_variance(points) + shared
         forms, log_determinant, method = quadratic_forms(sites, fitted, shared, solver, seed)
@@ -162,26 +164,32 @@ def fit_correlated(
             misfit = count * np.log(2 * np.pi * level) + log_determinant + solution.residual_sum / level
             result = Fit(_METHOD, solution, gaussian(level), count, float(-misfit / 2), level)
         result = replace(result, extra_parameters=result.extra_parameters + coordinates.size)
-        return result, Correlation(fitted, shared, jitter, level, schema, method, widening)
+        return result, Correlation(fitted, shared, jitter, level, schema, method, widening, rivals)
 
     given = any(isinstance(leaf.variance, int | float) for leaf in kernel.leaves())
     size = min(variance, kernel.bind(schema, points).mean_variance(points) or variance) if given else variance
     return with_jitter(fit, [share * size for share in JITTERS])
 
 
-def _widening(found: Minimum[Evaluation]) -> Array:
-    """Average β's mean squared error over parameters that lie as far from the best ones as the truth is likely to."""
+def _doubt(found: Minimum[Evaluation]) -> tuple[Array, Array]:
+    """The widening and the rivals, from parameters that lie as far from the best ones as the truth is likely to."""
     best, evidence = found.point, found.point.evidence
     precisions, axes = np.linalg.eigh(found.curvature)
     steps = (axes * np.sqrt(len(axes) / np.maximum(precisions, _LARGEST_SD**-2))).T
-    centre, errors = TrendFit.of(evidence.plan(best.kernel, best.noise)), []
-    for step in (*steps, *-steps):
+    centre = TrendFit.of(evidence.plan(best.kernel, best.noise))
+
+    def squared_error(step: Array) -> Array:
         tick("allowing for the uncertainty of the kernel")
+        other = centre
         with suppress(np.linalg.LinAlgError):
             other = TrendFit.of(evidence.plan(*evidence.coordinates.at(evidence.coordinates.clip(best.theta + step))))
-            root = np.linalg.solve(centre.root, np.hstack([other.root, other.coefficients - centre.coefficients]))
-            errors.append(root @ root.T)
-    return matrix_root(np.mean(errors, axis=0)) if errors else np.eye(len(centre.root))
+        root = np.linalg.solve(centre.root, np.hstack([other.root, other.coefficients - centre.coefficients]))
+        return root @ root.T
+
+    errors = np.array([[squared_error(step), squared_error(-step)] for step in steps])
+    widening = matrix_root(errors.mean(axis=(0, 1)))
+    undo = np.linalg.inv(widening)
+    return widening, undo @ errors @ undo.T
 
 
 def _is_constrained(variance: Any) -> bool:

@@ -85,7 +85,9 @@ def with_ones(columns: Array, intercept: bool) -> Array:
 def as_frame(X: Any) -> Any:
     """X with named columns. Those of an array are x0, x1 and so on."""
     if isinstance(X, dict):
-        return pd.DataFrame(X)
+        return pd.DataFrame(X if any(map(np.ndim, X.values())) else [X])
+    if isinstance(X, pd.Series) and X.index.inferred_type == "string":  # one row of a frame
+        return as_frame(X.to_dict())
     if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
         return X
     points, schema = as_points(X)

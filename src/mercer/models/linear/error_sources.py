@@ -39,6 +39,8 @@ def with_known_errors(
     if not isinstance(x_noise, dict) and np.shape(x_noise)[-2:] == (width, width):
         if np.shape(x_noise)[:-2] not in ((), (rows,)):
             raise ValueError(f"x_noise must hold one matrix or {rows}, but its shape is {np.shape(x_noise)}.")
+        if schema.names and hasattr(x_noise, "loc") and set(x_noise.index) == set(x_noise.columns) == set(schema.names):
+            x_noise = x_noise.loc[list(schema.names), list(schema.names)]
         in_x = np.asarray(x_noise, float).reshape(-1, width, width).transpose(1, 2, 0)
         require_finite(in_x.reshape(width**2, -1).T, "x_noise")
         checked = False

@@ -19,14 +19,16 @@ from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import Factor, Token
 from formulaic.utils.code import sanitize_variable_names
 
-from mercer.inputs import Array, Schema, as_points, require_finite
+from mercer.inputs import Array, Schema, as_points, require_finite, warn
 from mercer.linalg.double_double import precise_power
 
 _CODINGS = ["Diff", "Helmert", "Poly", "Sum", "Treatment"]
 _CONSTANTS = {*_CODINGS, *(f"contr.{name.lower()}" for name in _CODINGS), "np.e", "np.pi"}
+_BARE = {name: getattr(np, name) for name in ("abs", "cos", "sin", "sqrt", "tan", "tanh")}
 # Formulaic hands its terms to `eval`, and formulas come from model files too, so only these may be called.
 _FUNCTIONS = {
     *["C", "I", "bs", "cc", "center", "cr", "exp", "log", "log10", "log2", "poly", "scale"],
+    *_BARE,
     *_CONSTANTS,
     *(f"np.{name}" for name, member in vars(np).items() if isinstance(member, np.ufunc)),
     *["np.clip", "np.where"],
@@ -45,11 +47,17 @@ class Formula:
     available: tuple[str, ...]
     categories: dict[str, list[Any]] = field(default_factory=dict)
     transforms: dict[str, Any] = field(default_factory=dict)
+    dates: list[str] = field(default_factory=list)
 
     def learn(self, frame: Any) -> tuple[Array, dict[str, tuple[str, ...]]]:
         """The columns of the right side, and for each one's name the factors of its term."""
+        if power := re.search(r"~(?:[^(){}]|\([^()]*\))*?(\w+) *(?:\^|\*\*) *(\d+)", re.sub(r"`[^`]*`", "", self.text)):
+            warn(f"In a formula, {power[1]}**{power[2]} means {power[1]} alone. Write I({power[1]}**{power[2]}).")
         matrix, spec = self._evaluate(self._sides()[1], frame)
         self.transforms.update(spec.transform_state)
+        used = _inputs(self._sides()[1])
+        numeric = (name for name, as_labels in used.items() if not (as_labels or _is_labels(frame[name])))
+        self.dates.extend(name for name in numeric if as_points(frame[[name]][:1])[1].dates[0])
         for factor, (kind, state) in spec.encoder_state.items():
             if kind is Factor.Kind.CATEGORICAL:
                 self.categories[factor] = list(state["categories"])
@@ -66,9 +74,10 @@ class Formula:
             raise ValueError(f"{changed[0]!r} is new: X has numbers where the fit had text, or the reverse.")
         return matrix
 
-    def inputs(self) -> tuple[str, ...]:
+    def schema(self) -> Schema:
         """The columns that the right side reads, in the frame's order."""
-        return tuple(filter(_inputs(self._sides()[1]).__contains__, self.available))
+        names = tuple(filter(_inputs(self._sides()[1]).__contains__, self.available))
+        return Schema(names, tuple(name in self.dates for name in names))
 
     def response(self, frame: Any) -> Array | None:
         """The left side, if there is one."""
@@ -118,7 +127,7 @@ class Formula:
             encoder_state=known,
         )
         with self._explained(), np.errstate(all="ignore"):
-            result: Any = spec.get_model_matrix(pd.DataFrame(data, index=range(len(frame))))
+            result: Any = spec.get_model_matrix(pd.DataFrame(data, index=range(len(frame))), context=_BARE)
         matrix, names = np.asarray(result, float), result.model_spec.column_names
         require_finite(matrix, "The formula's result", Schema(names, (False,) * len(names)))
         return matrix, result.model_spec
@@ -151,15 +160,18 @@ def _inputs(side: Any) -> dict[str, bool]:
 def _read(frame: Any, name: str, as_labels: bool) -> Any:
     """A column as categories if it holds text, and otherwise as floats, since powers of integers overflow."""
     column = frame[name]
-    values = np.asarray(column)
-    coded = isinstance(column.dtype, pd.CategoricalDtype)
-    if not (as_labels or coded or pd.api.types.infer_dtype(values) == "string"):
+    if not (as_labels or _is_labels(column)):
         return as_points(frame[[name]])[0][:, 0]
+    values = np.asarray(column)
     require_finite(np.where(pd.isna(values), np.nan, 0.0), f"Column {name!r}")
-    if coded:
+    if isinstance(column.dtype, pd.CategoricalDtype):
         levels = column.array.remove_unused_categories()
         return levels.rename_categories(_plain(np.asarray(levels.categories)))
     return _plain(values)
+
+
+def _is_labels(column: Any) -> bool:
+    return isinstance(column.dtype, pd.CategoricalDtype) or pd.api.types.infer_dtype(np.asarray(column)) == "string"
 
 
 def _plain(labels: Array) -> Array:
@@ -188,6 +200,7 @@ def _variables(code: str) -> list[str]:
             case _:
                 raise ValueError(
                     f"A formula cannot use {ast.unparse(node)}. It may hold arithmetic, C, I, poly, bs, "
-                    "cr, cc, center, scale and NumPy's elementwise functions. Make anything else a column."
+                    "cr, cc, center, scale and NumPy's elementwise functions, such as np.floor. Make anything else "
+                    "a column."
                 )
     return names

@@ -108,9 +108,12 @@ class MeasurementErrorModel(LinearEstimator):
             warn(_TOO_SCATTERED)
         return self
 
-    def predict(self, X: Any) -> Array:
-        """The plane at true inputs X. For new inputs as noisy as the old, the naive fit predicts y better."""
-        return self._rows(X) @ self._estimates.values
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The plane at true inputs X, or a functional of it, and on request its standard error.
+
+        For new inputs as noisy as the old, the naive fit predicts y better.
+        """
+        return self._predict_line(X, return_std)
 
     def confidence_band(self, X: Any, level: float = 0.95) -> tuple[Array, Array]:
         """The interval for the plane at each row of true inputs."""

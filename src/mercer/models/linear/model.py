@@ -29,6 +29,7 @@ from mercer.models.linear.intervals import fit_intervals
 from mercer.models.linear.responses import Responses
 from mercer.models.linear.summary import dependence_note, summarize
 from mercer.solvers import Solver
+from mercer.spaces.functionals import Functional
 
 
 class LinearModel(LinearEstimator):
@@ -97,6 +98,8 @@ class LinearModel(LinearEstimator):
         elif between is not None:
             if y is not None or self.robust or not self._is_gaussian():
                 raise ValueError("between= takes the place of y, and goes with neither likelihood nor robust.")
+            if not isinstance(between, tuple | list) or len(between) != 2:
+                raise ValueError("between must be a pair (lower, upper), each a number or one per row.")
             lower, upper = as_intervals(*between, len(columns))
             require_finite(np.where(np.isfinite(lower), lower, upper), "between (a row needs one finite end)")
             fit = fit_intervals(rows, lower[used], upper[used])
@@ -113,7 +116,9 @@ class LinearModel(LinearEstimator):
         elif correlation:
             root = root @ correlation.widening
         self._design, self._fit, self._correlation = design, fit, correlation
-        self._estimates = Estimates(fit.solution.coefficients, root, fit.dof)
+        self._estimates = Estimates(
+            fit.solution.coefficients, root, fit.dof, correlation.rivals if correlation else None
+        )
         self._constant = design.constant_term(rows.columns)
         if self.dependent_:
             warn(dependence_note(self.dependent_))
@@ -188,10 +193,13 @@ class LinearModel(LinearEstimator):
         relative_noise: Any = None,
         exposure: Any = None,
     ) -> Any:
-        """The mean response and the sd of a new one, or if `latent`, β₀ + x · β and its standard error."""
+        """The mean response and the sd of a new one, or if `latent`, β₀ + x · β and its standard error.
+
+        X may also be a functional from `mercer.spaces`, such as `Average(region)`, which acts on β₀ + x · β.
+        """
+        if latent or isinstance(X, Functional):
+            return self._predict_line(X, return_std)
         at = self._fitted().combined(self._rows(X))
-        if latent:
-            return (at.values, at.errors) if return_std else at.values
         new = self._new_responses(at.values, relative_noise, exposure)
         if not return_std:
             return new.mean

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mercer.inference.likelihoods import Gaussian, Likelihood
-from mercer.inputs import Array
+from mercer.inputs import Array, as_draw_count
 from mercer.models.linear.design import as_intervals, as_response
 from mercer.models.linear.estimates import tail
 from mercer.models.linear.intervals import log_normal_mass
@@ -48,7 +48,7 @@ class Responses:
 
     def sample(self, n: int | None = None, random_state: Any = None) -> Array:
         """One simulated response for each row, or an (n, rows) array of them."""
-        shape = self.latent.shape if n is None else (n, len(self.latent))
+        shape = self.latent.shape if n is None else (as_draw_count(n), len(self.latent))
         return self._marginals().rvs(shape, random_state=np.random.default_rng(random_state))
 
     def _marginals(self) -> Any:

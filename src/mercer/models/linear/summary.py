@@ -43,9 +43,11 @@ def summarize(model: "LinearModel", level: float) -> str:
         facts["Standard errors"] = "for correlated errors" + ", allowing for a learned kernel" * bool(
             fit.extra_parameters
         )
+    if (estimates := model._estimates).rivals is not None:
+        facts["Degrees of freedom of t"] = ", ".join(f"{dof:.3g}" for dof in np.ravel(estimates.dofs()))
     title = fit.method + (f": {model.formula}" if model.formula else "")
     notes = [dependence_note(model.dependent_)] if model.dependent_ else []
-    return report(title, coefficient_text(table, fit.dof, level), facts, notes)
+    return report(title, coefficient_text(table, np.min(model._estimates.dofs()), level), facts, notes)
 
 
 def dependence_note(names: list[str]) -> str:

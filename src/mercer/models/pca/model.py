@@ -8,14 +8,14 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from mercer.engine.progress import progress
-from mercer.inference.spread import from_spread
+from mercer.inference.spread import free_origin, from_spread
 from mercer.inputs import Array, as_points, as_seed, as_weights
-from mercer.kernels import Kernel
+from mercer.kernels import Kernel, Linear
 from mercer.kernels.base import read_points
 from mercer.linalg.eigen import stable_signs
 from mercer.models.base import Estimator, forget_fit, remember_columns
 from mercer.models.pca.preimages import nearest_points
-from mercer.solvers.components import principal_components
+from mercer.solvers.components import Components, principal_components
 from mercer.spaces.functions import Expansion
 
 
@@ -58,17 +58,22 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         rows = len(as_weights(None, len(points)))
         forget_fit(self)
         kernel, seed = from_spread(self.kernel, schema, points), as_seed(self.random_state)
+        origin = free_origin(kernel, schema, points) if center else np.zeros(schema.width)
+        points = points - origin
         with progress("Finding components"):
-            found, values = principal_components(kernel, points.copy(), count or rows, center, seed)
+            found, values = principal_components(kernel, points, count or rows, center, seed)
         kept = slice(count or max(np.count_nonzero(found.eigenvalues), 1))
         means = center * values[:, kept].mean(axis=0)
         signs = stable_signs(scores := values[:, kept] - means)
         total = kernel.gram(points).diagonal().mean() - center * found.squared_mean
+        if origin.any():
+            found = _about_zero(replace(found, weights=found.weights[:, kept]), origin)
+            means = means + kernel.gram(origin[None], found.points) @ found.weights[:, kept]
 
         remember_columns(self, schema)
         self.kernel_, self.solver_, self.eigenvalue_error_ = kernel, found.method, found.error
         self.solution_ = replace(found, weights=found.weights[:, kept] * signs)
-        self.eigenvalues_, self.mean_scores_ = found.eigenvalues[kept], means * signs
+        self.eigenvalues_, self.mean_scores_ = found.eigenvalues[kept], means.ravel() * signs
         self.explained_variance_ = self.eigenvalues_ / rows
         self.explained_variance_ratio_ = self.explained_variance_ / max(total, self.explained_variance_.sum(), 1e-300)
         self.centered_ = center
@@ -89,8 +94,11 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         if scores.shape[1] != len(self.eigenvalues_):
             raise ValueError(f"There are {len(self.eigenvalues_)} components, but {scores.shape[1]} columns of scores.")
         functions = self._expansion(np.column_stack([found.weights, self.centered_ * found.mean_weights]))
+        mixtures = np.column_stack([scores, np.ones(len(scores))])
+        if isinstance(self.kernel_, Linear) and not self.schema_.objects:  # each of its functions is some k(·, x)
+            return mixtures @ (functions.weights.T @ functions.points)
         with progress("Finding pre-images"):
-            points = nearest_points(functions, np.column_stack([scores, np.ones(len(scores))]))
+            points = nearest_points(functions, mixtures)
         return self.schema_.table(points) if self.schema_.objects else points
 
     @property
@@ -111,3 +119,10 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     @property
     def _n_features_out(self) -> int:
         return len(self.eigenvalues_)
+
+
+def _about_zero(found: Components, origin: Array) -> Components:
+    """Linear components that were found about `origin`, each as one term k(·, axis), in which nothing cancels."""
+    points = np.vstack([found.weights.T @ found.points, origin + found.mean_weights @ found.points])
+    weights = np.eye(len(points))
+    return replace(found, points=points, weights=weights[:, :-1], mean_weights=weights[:, -1])

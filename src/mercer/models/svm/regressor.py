@@ -12,6 +12,7 @@ from mercer.models.svm.base import require_number
 from mercer.models.svm.penalised import PenalisedMachine
 from mercer.models.svm.validation import deal
 from mercer.solvers.dual import Dual
+from mercer.spaces.functionals import Functional
 
 _TUBE, _WILD = 0.1, 20  # in spreads of the target
 
@@ -62,6 +63,8 @@ class SVR(RegressorMixin, PenalisedMachine):
         return self
 
     def predict(self, X: Any) -> Array:
+        if isinstance(X, Functional):
+            return X(self.function_)
         return self._evaluate(X)
 
     def _settings(self) -> dict[str, str]:
