@@ -18,7 +18,7 @@ def mercer_spde(*scales):
     return timed_gp(gp, split) | {"training log likelihood": gp.log_marginal_likelihood_}
 
 
-# The training likelihood prefers two scales to one, so the target is for two.
+# Compare the two models by their training likelihood, which owes nothing to the test cells.
 @case("spde-heaton-one-scale", 1)
 @case("spde-heaton-two-scales", 1, 8, most_rmse=1.53)
 def on_heaton(*scales, most_rmse=None):
