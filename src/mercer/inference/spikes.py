@@ -1,7 +1,5 @@
 """Find lone wild values of the target, such as a slip of the decimal point."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from mercer.inputs import Schema, warn

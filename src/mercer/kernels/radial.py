@@ -220,7 +220,7 @@ def column_scales(X: Array) -> tuple[Array, Array]:
 
 
 def log_crowding(X: Array) -> Array:
-    """For a column whose values lie in far-apart clusters, the log of the share of its spread that they fill; else 0."""
+    """For a column of far-apart clusters, the log of the share of its spread that they fill. For any other, 0."""
     ordered = np.sort(X[:: len(X) // 1024 + 1], axis=0)
     logs, cut = np.zeros(X.shape[1]), len(ordered) // 10
     for column, values in enumerate(ordered[cut : len(ordered) - cut].T):

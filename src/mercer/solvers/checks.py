@@ -19,6 +19,7 @@ _PROBES = 48
 _NEAR_REFERENCE, _FAR_REFERENCE = 4, 16  # times the neighbours
 _SD_ERROR = 0.02
 _MOST_GAIN = 8
+_NEGLIGIBLE = 3e-4  # of the target's sd: errors of the mean are measured against no smaller a predictive sd
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,12 @@ def check(factor: Factor, fit: TrendFit, seed: int, means: bool, sds: bool, at: 
     # Variances far below the noise matter little, and are mostly rounding where there is no noise.
     floor = 1e-4 * noise + 1e-9 * prior + 1e-300
     scales = np.sqrt(fit.squares / max(fit.freedom, 1)) + 1e-300
+    least = (_NEGLIGIBLE * factor.sites.targets.std(axis=0) / scales) ** 2
 
     def errors(prediction: Prediction, reference: Prediction) -> tuple[float, float]:
         shift = (prediction.columns - reference.columns) @ fit.residuals / scales
-        mean_error = np.sqrt(np.mean(shift**2 / (np.abs(reference.variance) + noise)[:, None], axis=0)).max()
+        variances = np.maximum((np.abs(reference.variance) + noise)[:, None], least)
+        mean_error = np.sqrt(np.mean(shift**2 / variances, axis=0)).max()
         return float(mean_error) * means, _sd_error(prediction.variance, reference.variance, floor) * sds
 
     prediction = factor.predict(X, kernel)
