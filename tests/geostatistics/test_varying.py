@@ -14,6 +14,8 @@ from mercer.engine.tiles import Tile
 from mercer.kernels import (
     RBF,
     Coregional,
+    Globe,
+    Gneiting,
     Learn,
     Matern,
     Nonstationary,
@@ -52,6 +54,32 @@ def test_pacioreks_formula():
     assert check_kernel(kernel, X)
     assert check_kernel(Nonstationary(Matern(nu=None, anisotropy="full")))
     assert_close(Nonstationary(Matern())(X), Matern()(X), 1e-12)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        Nonstationary(Matern(lengthscale=30), stretch=[0.4, 1, 3], amplitude=[2, 1, 0.5], knots=3),
+        Nonstationary(Globe(RBF(lengthscale=3000)), stretch=[0.4, 1, 3], amplitude=[2, 1, 0.5], knots=3),
+        Gneiting(Matern(nu=2.2, lengthscale=30), timescale=20),
+    ],
+    ids=["plane", "globe", "time"],
+)
+def test_slopes_and_their_covariance_match_differences(kernel):
+    X, step = 80 * np.random.default_rng(0).random((30, 2)), np.array([1e-3, 0])
+    bound, along = mercer.KernelPCA(kernel).fit(X).kernel_, np.tile([1.0, 0.0], (30, 1))
+    pairs, tangents = Tile(*[bound.embed(X)] * 2), Tile(*[bound.tangents(X, along)] * 2)
+
+    def slope(at):
+        return (bound(X + step, at) - bound(X - step, at)) / 2e-3
+
+    assert_close(bound.input_derivative(pairs, tangents, True, False), slope(X), 1e-6)
+    assert_close(bound.input_derivative(pairs, tangents, True, True), (slope(X + step) - slope(X - step)) / 2e-3, 1e-3)
+
+
+def test_one_start_serves_every_knot():
+    kernel = Nonstationary(RBF(lengthscale=0.1), stretch=Learn(2.0), amplitude=1, knots=3)
+    assert mercer.KernelPCA(kernel).fit(LINE).kernel_.local(LINE)[0] == pytest.approx(0.2)
 
 
 @pytest.mark.parametrize("solver", ["auto", solvers.Vecchia(20)], ids=str)
@@ -155,7 +183,7 @@ def test_priors_pull_a_fit_but_not_to_zero(tmp_path):
 
 
 def test_standard_errors_match_the_spread_of_repeated_fits():
-    X = 15 * LINE[::2]
+    X = 20 * np.linspace(0, 1, 150)[:, None]
     truth = Matern(lengthscale=0.5, variance=2)
     root = np.linalg.cholesky(truth(X) + 0.1 * np.eye(150))
     fits = [GPRegressor(Matern()).fit(X, y) for y in np.random.default_rng(0).standard_normal((40, 150)) @ root.T]

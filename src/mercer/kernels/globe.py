@@ -82,6 +82,14 @@ def globe_columns(kernel: Kernel, schema: Schema) -> list[int]:
     return next(filter(None, (globe_columns(part, schema) for part in getattr(kernel, "parts", ()))), [])
 
 
+def sphere_tangents(lonlat: Array, directions: Array) -> Array:
+    """How points on the unit sphere move as their degrees do."""
+    (lon, lat), (east, north) = np.radians(lonlat.T), np.radians(directions.T)
+    along, inward = east * np.cos(lat), north * np.sin(lat)
+    x, y = -along * np.sin(lon) - inward * np.cos(lon), along * np.cos(lon) - inward * np.sin(lon)
+    return np.column_stack([x, y, north * np.cos(lat)])
+
+
 def _isotropic(leaf: Leaf) -> Leaf:
     return leaf.having(anisotropy="none") if isinstance(leaf, Scaled) else leaf
 
@@ -122,10 +130,7 @@ class _Places(Leaf):
         return np.inf
 
     def tangents(self, X: Array, directions: Array) -> Array:
-        (lon, lat), (east, north) = np.radians(self.select(X).T), self.radius * np.radians(self.select(directions).T)
-        along, inward = east * np.cos(lat), north * np.sin(lat)
-        x, y = -along * np.sin(lon) - inward * np.cos(lon), along * np.cos(lon) - inward * np.sin(lon)
-        return np.column_stack([x, y, north * np.cos(lat)])
+        return self.radius * sphere_tangents(self.select(X), self.select(directions))
 
     def derivatives(self, pairs: Pairs) -> tuple[Array, Callable[[str, Array], Array]]:
         raise TypeError("A map has no values on pairs.")

@@ -9,6 +9,7 @@ from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Column, Schema
 from mercer.kernels.algebra import nested_params
 from mercer.kernels.base import Kernel, read_points
+from mercer.kernels.calculus import Jet
 from mercer.kernels.globe import globe_columns
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value
@@ -89,6 +90,21 @@ class Nonstationary(Stretched):
             return [pairs.part(1).point_totals(*weights) for weights in sides]
 
         return height, shrink, pullback
+
+    def tangents(self, X: Array, directions: Array) -> tuple[Any, Array]:
+        rates = self.modifier.tangents(X, directions)
+        stretch, amplitude = (self.modifier.logs(name, rates) for name in ("stretch", "amplitude"))
+        logs = np.column_stack([2 * stretch, amplitude + self._half_dimension * stretch])
+        return self.base.tangents(X, directions), self.embed(X)[1][0] * logs
+
+    def _moving_factors(self, pairs: Pairs, tangents: Pairs) -> tuple[Jet, Jet]:
+        mean = Jet(np.add(*pairs.part(0).sides(0)), *tangents.sides(0))
+        (a, b), (da, db) = pairs.part(0).sides(1), tangents.sides(1)
+
+        def power(p: float) -> Jet:
+            return mean.through(mean.value**p, p * mean.value ** (p - 1), p * (p - 1) * mean.value ** (p - 2))
+
+        return Jet(a, left=da) * Jet(b, right=db) * power(-self._half_dimension), power(-1.0)
 
 
 class LocalScales(Variation, Modifier):

@@ -10,6 +10,7 @@ from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Column, Schema
 from mercer.kernels.algebra import nested_params
 from mercer.kernels.base import Kernel
+from mercer.kernels.calculus import Jet
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value, show
 from mercer.kernels.radial import column_scales
@@ -91,6 +92,11 @@ class Gneiting(Stretched):
             return [rows[name]() for name in lag.learned]
 
         return np.exp(-exponent * log_psi), np.exp(-lag.interaction * log_psi), pullback
+
+    def _moving_factors(self, pairs: Pairs, tangents: Pairs) -> tuple[Jet, Jet]:
+        """Derivatives are offered in space alone."""
+        height, shrink, _ = self._factors(pairs)
+        return Jet(height), Jet(shrink)
 
 
 class TimeLag(Modifier):

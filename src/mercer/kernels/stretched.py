@@ -3,6 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +13,14 @@ from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Schema
 from mercer.kernels.algebra import Composite
 from mercer.kernels.base import Kernel
+from mercer.kernels.calculus import Jet, bend_from_slope, radial_rule
 from mercer.kernels.globe import Globe
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.matern import Matern
 from mercer.kernels.parameters import Clues, Free
 from mercer.kernels.radial import RBF, RationalQuadratic
+
+_SIDES = (True, False), (False, True), (True, True)
 
 
 class Modifier(Leaf):
@@ -91,22 +95,30 @@ class Stretched(Composite):
         (height, shrink, own), radial = self._factors(pairs.part(1)), self._radial
         shrunk = _Shrunk(pairs.part(0), shrink)
         (plain, inner), r2 = radial.linearize(shrunk), shrunk.squared_distances()
-        if radial.formula:
-            slopes = pairs.values_and_slopes(radial.formula, r2.copy(), radial.variance)[1]
-        else:
-            slopes = radial.variance * radial.slope(r2)
-        values, rates = height * plain, height * slopes * r2
+        values, rates = height * plain, height * self._slopes(pairs, r2) * r2
         return values, lambda weights: inner(weights * height) + own(weights * values, weights * rates)
 
-    def smoothness(self, column: int) -> float:
-        return 0 if column in self.used_columns() else np.inf
+    def _slopes(self, pairs: Pairs, r2: Array) -> Array:
+        radial = self._radial
+        if radial.formula:
+            return pairs.values_and_slopes(radial.formula, r2.copy(), radial.variance)[1]
+        return radial.variance * radial.slope(r2)
 
-    def tangents(self, X: Array, directions: Array) -> Array:
-        return np.empty((len(X), 0))
+    @abstractmethod
+    def _moving_factors(self, pairs: Pairs, tangents: Pairs) -> tuple[Jet, Jet]:
+        """The height and the shrink, with their derivatives along the modifier's tangents."""
+
+    def tangents(self, X: Array, directions: Array) -> tuple[Any, Any]:
+        return self.base.tangents(X, directions), self.modifier.tangents(X, directions)
 
     def input_derivative(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
-        """It is only ever asked about directions outside its own columns."""
-        return np.zeros(tangents.shape) if left or right else self.values(pairs)
+        (height, shrink), space = self._moving_factors(pairs.part(1), tangents.part(1)), pairs.part(0)
+        ones, zeros = np.ones(space.shape), np.zeros(space.shape)
+        moves = (radial_rule(space, tangents.part(0), *sides, ones, zeros) for sides in _SIDES)
+        r2 = shrink * Jet(space.squared_distances(), *moves)
+        slopes = partial(self._slopes, space)
+        plain = r2.through(self._radial.at(r2.value.copy(), space), slopes(r2.value), bend_from_slope(slopes, r2.value))
+        return (height * plain).entry(left, right)
 
 
 class _Shrunk:

@@ -12,9 +12,10 @@ from scipy.special import softmax
 
 from mercer.domains import Sphere
 from mercer.inputs import Array, Schema
+from mercer.kernels.globe import sphere_tangents
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.levels import level_places, levels_of
-from mercer.kernels.parameters import Clues, Free, show
+from mercer.kernels.parameters import Clues, Free, Learn, show
 
 _MOST_USUAL_KNOTS, _MOST_KNOTS, _CLUSTERED_ROWS = 48, 500, 4000
 _OVERLAP = 0.6  # the sd of a knot's bump, over the usual distance to the next knot
@@ -74,7 +75,14 @@ class Variation(Leaf):
         for name in self.dimensions:
             if np.ndim(value := getattr(self, name)) and len(value) != len(knots):
                 raise ValueError(f"{self.owner} has {len(knots)} knots, but {len(value)} values of {name}.")
-        return self.having(knots=knots)
+        return self.having(knots=knots, asked={name: self._by_knot(name, len(knots)) for name in self.asked})
+
+    def _by_knot(self, name: str, count: int) -> Any:
+        """What was asked, with one start made the start at every knot."""
+        asked = self.asked[name]
+        if name in self.dimensions and isinstance(asked, Learn) and asked.start is not None:
+            return Learn(**vars(asked) | {"start": np.broadcast_to(asked.start, count)})
+        return asked
 
     def _spread_knots(self, distinct: Array) -> Array:
         """The rows nearest to the centres of k-means."""
@@ -82,27 +90,47 @@ class Variation(Leaf):
         if len(distinct) <= count:
             return distinct if len(distinct) else np.zeros((1, distinct.shape[1]))
         some = distinct[:: len(distinct) // _CLUSTERED_ROWS + 1]
-        points = self._standardised(some, some)
+        points = self._flattened(some)
+        points = (points - points[0]) / self._spreads(points)
         return some[np.unique(vq(kmeans(points, count, iter=3, rng=0)[0], points)[0])]
 
-    def _standardised(self, rows: Array, like: Array) -> Array:
+    def _flattened(self, rows: Array) -> Array:
+        return np.hstack([Sphere().coordinates(rows[:, :2]), rows[:, 2:]]) if self.lonlat else rows
+
+    def _spreads(self, points: Array) -> Array:
+        spreads = np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), np.inf)
         if self.lonlat:
-            rows, like = (np.hstack([Sphere().coordinates(one[:, :2]), one[:, 2:]]) for one in (rows, like))
-        spreads = np.where(np.ptp(like, axis=0) > 0, like.std(axis=0), np.inf)
-        if self.lonlat:
-            spreads[:3] = np.sqrt(like[:, :3].var(axis=0).sum() / 2) or np.inf
-        return (rows - like[0]) / spreads
+            spreads[:3] = np.sqrt(points[:, :3].var(axis=0).sum() / 2) or np.inf
+        return spreads
+
+    def _bumps(self) -> tuple[Array, Array]:
+        """The knots, and the sd of their Gaussian bumps in each coordinate."""
+        knots = self._flattened(self.knots)
+        gaps = cdist(*[(knots - knots[0]) / self._spreads(knots)] * 2)
+        return knots, self._spreads(knots) * _OVERLAP * gaps.min(axis=1, where=gaps > 0, initial=np.inf).mean()
 
     def weights(self, X: Array) -> Array:
         """Of the knots at each point, which add up to 1."""
         if self.coded:
             return np.eye(len(self.knots))[level_places(self.select(X)[:, 0], self.knots, True, self.owner)]
-        knots = self._standardised(self.knots, self.knots)
-        gaps = cdist(knots, knots)
-        width = _OVERLAP * gaps.min(axis=1, where=gaps > 0, initial=np.inf).mean()
-        return softmax(
-            cdist(self._standardised(self.select(X), self.knots), knots, "sqeuclidean") / (-2 * width**2), axis=1
-        )
+        knots, sds = self._bumps()
+        scaled = ((one - knots[0]) / sds for one in (self._flattened(self.select(X)), knots))
+        return softmax(-cdist(*scaled, "sqeuclidean") / 2, axis=1)
+
+    @property
+    def derivative_order(self) -> float:
+        return 0 if self.coded else np.inf
+
+    def tangents(self, X: Array, directions: Array) -> Array:
+        """Of the weights."""
+        weights, moves = self.weights(X), self.select(directions)
+        if self.coded:
+            return 0 * weights
+        if self.lonlat:
+            moves = np.hstack([sphere_tangents(self.select(X)[:, :2], moves[:, :2]), moves[:, 2:]])
+        knots, sds = self._bumps()
+        rates = moves @ ((knots - knots[0]) / sds**2).T
+        return weights * (rates - np.sum(weights * rates, axis=1, keepdims=True))
 
     def logs(self, name: str, weights: Array) -> Array:
         return weights @ np.broadcast_to(np.log(getattr(self, name)), len(self.knots))
@@ -113,8 +141,7 @@ class Variation(Leaf):
 
     def shrunk(self, free: Free, name: str, log_sd: float = _LOG_SD) -> Free:
         """With a prior that keeps factors near 1 where the data says little, unless the user gave another."""
-        start = np.broadcast_to(free.start, len(self.knots))
-        return replace(free, start=start, prior=free.prior or about(1.0, log_sd), label=f"the {name} of {self.owner}")
+        return replace(free, prior=free.prior or about(1.0, log_sd), label=f"the {name} of {self.owner}")
 
     def shown(self, name: str, digits: int | None) -> str:
         """Python text for an attribute, but with `digits` only the gist of a long one."""
