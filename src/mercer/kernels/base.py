@@ -122,8 +122,12 @@ class Kernel(ABC):
 
     def _repr_html_(self) -> str:
         """In a notebook: a line for each term, and what each kind of kernel in it is."""
-        kinds = {type(leaf).__name__: (leaf.__doc__ or "").partition("\n")[0] for leaf in self.leaves()}
-        notes = "".join(f"<div><code>{escape(name)}</code>: {escape(line)}</div>" for name, line in kinds.items() if line)
+        kinds = {
+            type(leaf).__name__: (leaf.__doc__ or "").partition("\n")[0].replace("`", "") for leaf in self.leaves()
+        }
+        notes = "".join(
+            f"<div><code>{escape(name)}</code>: {escape(line)}</div>" for name, line in kinds.items() if line
+        )
         terms = escape(self.expression(4)).replace(" + ", "\n+ ")
         return f"<pre>{terms}</pre><small>{notes}</small>"
 

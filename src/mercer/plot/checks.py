@@ -51,7 +51,7 @@ def coverage(y: Array, ends: Array, *, ax: Axes | None = None) -> Axes:
     low, high = np.array(binom.interval(0.95, len(y), levels)) / len(y)
     chance = ax.fill_between(levels, low, high, color=GUIDE, alpha=0.25, linewidth=0)
     (line,) = ax.plot(LEVELS, shares_inside(y, ends), marker="o", markersize=4)
-    key(ax, [line, chance], ["observed", "within chance of honest"], loc="upper left")
+    key(ax, [line, chance], ["observed", "where honest intervals fall"], loc="upper left")
     return _shares(ax, "level of the interval", "observations inside it")
 
 

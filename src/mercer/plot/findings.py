@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,11 @@ from mercer.plot import checks
 from mercer.plot.classes import decision_regions
 from mercer.plot.curves import fit
 from mercer.plot.held_out import HeldOut
-from mercer.plot.sections import predicts_sd, read
+from mercer.plot.sections import Section, predicts_sd, read
 from mercer.plot.surfaces import maps
 from mercer.stats import scores
 
-WIDE, NARROW = (9.6, 4.2), (4.7, 3.8)
+WIDE, NARROW = (10.5, 4.4), (3.8, 3.6)
 _MOST_PROFILES = 6
 
 
@@ -43,10 +44,11 @@ class Verdict:
 
 
 def pictures_of_fit(model: Any, X: Any, y: pd.Series) -> Iterator[Picture]:
-    """None where the inputs have no axes to draw along, or the model takes no points between its own."""
+    """There are none where the inputs have no axes, or the model refuses points around its own, as off a mesh."""
     tick("drawing the fit")
     points, schema = read(model, X)
-    varying = [at for at in schema.of_kind("numbers", "dates") if np.ptp(points[:, at])]
+    usable = (at for at in schema.of_kind("numbers", "dates") if np.ptp(points[:, at]) and _is_continuous(model, X, at))
+    varying = list(islice(usable, _MOST_PROFILES))
     figure, whole = Figure(WIDE, layout="constrained"), len(varying) == schema.width
     try:
         if is_classifier(model):
@@ -60,14 +62,22 @@ def pictures_of_fit(model: Any, X: Any, y: pd.Series) -> Iterator[Picture]:
             maps(model, X, axes=figure.subplots(1, 1 + predicts_sd(model), squeeze=False)[0])
             yield Picture(figure, "The predicted mean" + ", and the sd of a new observation" * predicts_sd(model) + ".")
         elif varying:
-            yield _profiles(model, X, varying)
+            yield _profiles(model, X, varying, schema.width)
     except ValueError:
         return
 
 
-def _profiles(model: Any, X: Any, columns: list[int]) -> Picture:
-    shown = columns[:_MOST_PROFILES]
-    across = min(len(shown), 3)
+def _is_continuous(model: Any, X: Any, column: int) -> bool:
+    """Numbers may be a formula's categories, or the rows of a precomputed kernel."""
+    try:
+        model.predict(Section(model, X, column, 1, 12).rows)
+    except ValueError:
+        return False
+    return True
+
+
+def _profiles(model: Any, X: Any, shown: list[int], inputs: int) -> Picture:
+    across = 2 if len(shown) == 4 else min(len(shown), 3)
     down = -(-len(shown) // across)
     figure = Figure((WIDE[0], 3.0 * down), layout="constrained")
     for place, column in enumerate(shown):
@@ -77,7 +87,7 @@ def _profiles(model: Any, X: Any, columns: list[int]) -> Picture:
             ax.get_legend().remove()  # type: ignore[union-attr]
         if place % across:
             ax.set_ylabel("")
-    which = "each input" if shown == columns else f"each of the first {len(shown)} of {len(columns)} inputs"
+    which = "each input" if len(shown) == inputs else f"{len(shown)} of the {inputs} inputs"
     return Picture(figure, f"The prediction along {which}, with the others held at typical values.")
 
 
@@ -121,7 +131,7 @@ def judge_classifier(y: pd.Series, held: HeldOut, classes: Array) -> Verdict:
 
 def _honesty(share: float, rows: int) -> str:
     """A miss must be beyond chance, and large enough to matter."""
-    low, high = np.array(binom.interval(0.99, rows, 0.95)) / rows
+    low, high = np.array(binom.interval(0.95, rows, 0.95)) / rows
     if share < min(low, 0.93):
         return "so they are too narrow"
     return "so they are on the wide side" if share > max(high, 0.97) else "which is about right"

@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from mercer.domains.base import tensor_points
 from mercer.inputs import Array, Column, Schema, as_points
+from mercer.models.linear.design import as_frame
 from mercer.stats.scores import require_level
 
 
@@ -41,6 +42,8 @@ class Section:
 
 
 def read(model: Any, X: Any) -> tuple[Array, Schema]:
+    if getattr(model, "formula", None):  # which picks its columns from a wider table
+        X = as_frame(X)[list(model.function_.schema.names)]
     points, schema = as_points(X, getattr(model, "schema_", None), type(model).__name__, objects=True)
     if not len(points):
         raise ValueError("X has no rows, so there is nothing to plot.")
@@ -53,15 +56,21 @@ def predicts_sd(model: Any) -> bool:
 
 def intervals(model: Any, X: Any, levels: Any) -> Array | None:
     """The ends of the central intervals for new observations, as (levels, 2, rows), if the model has any."""
-    if own := getattr(model, "predict_interval", None) or getattr(model, "prediction_band", None):
-        return np.array([own(X, level) for level in levels])
+    if hasattr(model, "predict_quantiles"):
+        return model.predict_quantiles(X, _tails(levels).ravel()).T.reshape(len(levels), 2, -1)
+    if hasattr(model, "prediction_band"):
+        return np.array([model.prediction_band(X, level) for level in levels])
     return normal_intervals(*model.predict(X, return_std=True), levels) if predicts_sd(model) else None
 
 
 def normal_intervals(mean: Array, sd: Array, levels: Any) -> Array:
+    return mean + np.multiply.outer(ndtri(_tails(levels)), sd)
+
+
+def _tails(levels: Any) -> Array:
     for level in levels:
         require_level(level)
-    return mean + np.multiply.outer(np.outer(ndtri((1 + np.array(levels)) / 2), [-1, 1]), sd)
+    return (1 + np.outer(levels, [-1, 1])) / 2
 
 
 def _positions(schema: Schema, columns: Column | list[Column] | None, width: int) -> list[int]:
