@@ -18,12 +18,15 @@ from mercer.kernels import Kernel
 from mercer.solvers.base import Factor, Solver
 from mercer.solvers.sites import Sites
 from mercer.solvers.trend_fit import TrendFit
+from mercer.solvers.vecchia import Vecchia
 
 _MOST_FACTORS, _MOST_SOLVES = 60, 12
 _EXACT_TOLERANCE, _ROUGH_TOLERANCE = 1e-5, 1e-3  # of a Newton step, in sds of a reading or in `Responses.unit`
+LEAST_RANK = 64
+"""Beside neighbours. A count or a label says little, and they alone cannot average so much noise."""
 LOOSE = 0.1
 """The tolerance for a mode from which more Newton steps will follow."""
-_REACH = 2.0
+_SLIGHT_PULL = 0.05
 _NUDGE = 1e-4
 
 
@@ -31,6 +34,8 @@ class Laplace:
     """One solver's plan for some sites, whose latent values are `offset` + trend @ β + the process."""
 
     def __init__(self, sites: Sites, offset: Array, solver: Solver, kernel: Kernel, seed: int) -> None:
+        if isinstance(solver, Vecchia):
+            solver = replace(solver, rank=max(solver.rank, LEAST_RANK))
         self.sites, self.offset, self.solver, self._seed = sites, offset, solver, seed
         self.plan = solver.plan(sites, kernel, 0.0, seed)
 
@@ -42,15 +47,20 @@ class Laplace:
     def mode(self, kernel: Kernel, responses: Responses, latent: Array, tolerance: float = 0.0) -> "Mode":
         """Climb from `latent`. Each factor serves several steps, since solving is cheaper than factorising."""
         tolerance = max(tolerance, _ROUGH_TOLERANCE if self.solver.refines else _EXACT_TOLERANCE)
-        reach, previous = np.inf if responses.likelihood.additive else _REACH, np.inf
+        share, previous = 1.0, np.inf
         for _ in range(_MOST_FACTORS):
             tick()
             slope, curvature = responses.derivatives(latent)
             smoother = _Smoother(self.factor(kernel, latent + slope / curvature, curvature), self.offset)
-            moved, size = _relaxed(smoother, responses, latent, reach, tolerance)
+            moved, size = _relaxed(smoother, responses, latent, tolerance)
             if size < tolerance:
                 break
-            reach, previous, latent = reach * (0.7 if size > previous else 1.0), size, moved
+            # Neighbours approximate differently as the noise changes, which can make full steps go round in circles.
+            if size > 0.9 * previous and self.solver.refines:
+                share, tolerance = max(share / 2, 0.25), min(2 * tolerance, LOOSE)
+            else:
+                share = min(1.3 * share, 1.0)
+            previous, latent = size, latent + share * (moved - latent)
             del smoother  # so that only one factor is alive at a time
         else:
             raise np.linalg.LinAlgError("The mode was not found.")
@@ -79,33 +89,51 @@ class _Smoother:
         return self.noise * (1 - self.noise * diagonal)
 
 
-def _relaxed(
-    smoother: _Smoother, responses: Responses, latent: Array, reach: float, tolerance: float
-) -> tuple[Array, float]:
+def _relaxed(smoother: _Smoother, responses: Responses, latent: Array, tolerance: float) -> tuple[Array, float]:
     """Steps with one factor, mixed by Anderson's method, for as long as they shrink. Also the size of the first."""
-    scale = np.sqrt((1 / smoother.noise + 1 / responses.unit**2) / len(latent))
+    scale = np.sqrt((1 / smoother.noise + 1 / (responses.unit**2 + np.var(latent))) / len(latent))
     ends: list[Array] = []
     errors: list[Array] = []
     sizes: list[float] = []
     for _ in range(_MOST_SOLVES):
-        slope = responses.derivatives(latent)[0]
-        step = smoother.step(latent, slope)
-        if not np.isfinite(size := float(np.linalg.norm(scale * step))):
-            raise np.linalg.LinAlgError("The latent values have overflowed.")
-        if sizes and size > sizes[-1]:
+        step = smoother.step(latent, responses.derivatives(latent)[0])
+        size = float(np.linalg.norm(scale * step))
+        if sizes and not size < sizes[-1]:
             break
-        # Where the response would pull back harder than it pulls now, its parabola is not to be trusted far.
-        if (rash := np.abs(step) > reach).any():
-            rash &= ~(np.abs(responses.derivatives(latent + step)[0]) <= np.abs(slope))
-        ends.append(latent + np.where(rash, np.sign(step) * min(reach, _REACH), step))
+        if not np.isfinite(size):
+            raise np.linalg.LinAlgError("The latent values have overflowed.")
+        trusted = _trusted(responses, latent, step)
+        ends.append(latent + trusted)
         errors.append(scale * step)
         sizes.append(size)
-        if rash.any() or size < (tolerance if len(sizes) == 1 else tolerance / 10):
+        if (trusted != step).any() or size < (tolerance if len(sizes) == 1 else tolerance / 10):
             break
         changes = np.diff(errors, axis=0)
         mixture = np.linalg.lstsq(changes @ changes.T, changes @ errors[-1])[0]
-        latent = ends[-1] - np.clip(mixture @ np.diff(ends, axis=0), -reach, reach)
+        latent = ends[-1] + _trusted(responses, ends[-1], -mixture @ np.diff(ends, axis=0))
     return ends[-1], sizes[0]
+
+
+def _trusted(responses: Responses, latent: Array, step: Array) -> Array:
+    """The step, cut short at each site where the response would pull back far harder than its parabola says."""
+    if responses.likelihood.additive or not len(far := np.flatnonzero(np.abs(step) > 1)):
+        return step
+    some, start, whole = responses.subset(far), latent[far], step[far]
+    slope, curvature = some.derivatives(start)
+
+    def holds(shares: Array) -> Array:
+        with np.errstate(all="ignore"):
+            excess = (slope - curvature * shares * whole - some.derivatives(start + shares * whole)[0]) * np.sign(whole)
+        return excess <= np.abs(slope) + curvature * np.abs(shares * whole) + _SLIGHT_PULL
+
+    if (held := holds(np.ones(len(far)))).all():
+        return step
+    low, high, step = np.where(held, 1.0, 1 / np.abs(whole)), np.ones(len(far)), step.copy()
+    for _ in range(12):
+        held = holds(middle := np.sqrt(low * high))
+        low, high = np.where(held, middle, low), np.where(held, high, middle)
+    step[far] *= low
+    return step
 
 
 @dataclass(frozen=True)

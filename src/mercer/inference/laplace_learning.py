@@ -7,7 +7,7 @@ import numpy as np
 from mercer.engine.progress import tick
 from mercer.inference.coordinates import Coordinates
 from mercer.inference.evidence import Evaluation, Evidence
-from mercer.inference.laplace import LOOSE, Laplace, Mode
+from mercer.inference.laplace import LEAST_RANK, LOOSE, Laplace, Mode
 from mercer.inference.learning import FINAL_BUDGET, PILOT_BUDGET, ROUGH, Learner, Stage
 from mercer.inference.optimiser import Minimum
 from mercer.inference.responses import Responses
@@ -17,9 +17,9 @@ from mercer.solvers import auto
 from mercer.solvers.base import Solver
 from mercer.solvers.vecchia import Vecchia, mixed_rows
 
-# A count or a label says little, and neighbours alone cannot average so much noise.
-_PILOT_SOLVER, _FINAL_SOLVER = Vecchia(neighbors=15, rank=64), Vecchia(neighbors=20, rank=auto.LEARNING_RANK)
+_PILOT_SOLVER, _FINAL_SOLVER = Vecchia(neighbors=15, rank=LEAST_RANK), Vecchia(neighbors=20, rank=auto.LEARNING_RANK)
 _PILOT_SITES, _FINAL_SITES = 2_000, 20_000
+_COARSE = 0.25  # in log likelihood for each parameter, which is still below the sampling error
 _AMPLE_WEIGHT, _MOST_RARITY = 0.1, 5.0
 
 
@@ -115,4 +115,4 @@ class LaplaceLearner(Learner):
         at = found.point
         solver = self.solver or auto.for_polish(self.sites, at.kernel) or _FINAL_SOLVER
         final = self.stage(solver, at.kernel, at.noise, FINAL_BUDGET)
-        return self.descend(at.evidence.coordinates, final, at.theta, ROUGH)
+        return self.descend(at.evidence.coordinates, final, at.theta, ROUGH if solver.exact else _COARSE)

@@ -5,10 +5,12 @@ from typing import Self
 
 import numpy as np
 
+from mercer.engine.threads import spans
 from mercer.inference.likelihoods import Dispersed, Likelihood, normal_nodes
 from mercer.inputs import Array
 
 _LEAST_WEIGHT = 1e-8
+_VALUES_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,8 @@ class Responses:
         """Those at some sites, which are in rising order."""
         rows = np.flatnonzero(np.isin(self.places, sites))
         kept = {name: getattr(self, name)[rows] for name in ("y", "exposure", "counts")}
-        return replace(self, **kept, places=np.searchsorted(sites, self.places[rows]))
+        blur = None if self.blur is None else self.blur[sites]
+        return replace(self, **kept, blur=blur, places=np.searchsorted(sites, self.places[rows]))
 
     def with_dispersion(self, dispersion: float) -> Self:
         if not isinstance(self.likelihood, Dispersed):
@@ -54,8 +57,12 @@ class Responses:
             both += self.likelihood.derivatives(self.y, at, self.exposure)
         else:
             blur, widest = self.blur[self.places], max(float(self.blur.max()), 1e-9)
-            for node, weight in zip(*normal_nodes(np.clip(2 / widest, 0.2, 1.0), 5 + min(widest, 3)), strict=True):
-                both += weight * np.array(self.likelihood.derivatives(self.y, at + node * blur, self.exposure))
+            nodes, weights = normal_nodes(np.clip(2 / widest, 0.05, 1.0), 4 + min(widest, 3))
+            for rows in spans(len(at), _VALUES_AT_ONCE // len(nodes)):
+                around = at[rows] + nodes[:, None] * blur[rows]
+                both[:, rows] = weights @ np.array(
+                    self.likelihood.derivatives(self.y[rows], around, self.exposure[rows])
+                )
         return self._by_site(both[0]), np.maximum(self._by_site(both[1]), _LEAST_WEIGHT / self.unit**2)
 
     def weights(self, latent: Array) -> Array:

@@ -27,7 +27,7 @@ from mercer.solvers.sites import Sites
 
 _LARGEST_TREND_SD = 50.0
 _MOST_CORRECTIONS, _MOST_EXACT_STEPS = 8, 4
-_CLOSE, _SETTLED = 1e-3, 0.01
+_CLOSE, _SETTLED, _SHORT = 1e-3, 0.02, 0.05**2
 
 _Fitted: TypeAlias = tuple[Link, Observations, Merged, Trend, Parameters, Posterior]
 
@@ -118,15 +118,21 @@ class LatentFitting:
         if corrected:
             responses, latent = _towards_mean(laplace, kernel, responses, latent, variances)
         # Kriging with exact products is one more Newton step, from the mode that neighbours gave.
-        for _ in range(_MOST_EXACT_STEPS):
+        for step in range(_MOST_EXACT_STEPS):
             rows, merged, trend, posterior = self._kriged(laplace.solver, kernel, *responses.readings(latent))
             X, solution = posterior.sites.X, posterior.solution
-            if not solution.method:
+            if not laplace.solver.refines:
                 break
             latent = (posterior.mean(X, posterior.kernel) + trend.at(X, solution.coefficients))[:, 0]
-            # The next step is about the pull that the readings fail to explain, times the posterior variance.
-            unexplained = responses.derivatives(latent)[0] - solution.weights[:, 0]
-            if np.sqrt(np.mean(unexplained**2 * variances)) < _SETTLED:
+            if corrected and not step:
+                variances = posterior.moments(X, posterior.kernel, posterior.sites.trend)[1]
+                responses = replace(responses, blur=np.sqrt(variances))
+            # The next step is about the pull that the readings fail to explain, times their noise.
+            slopes, weights = responses.derivatives(latent)
+            if (
+                np.average(((slopes - solution.weights[:, 0]) / weights) ** 2, weights=weights)
+                < _SHORT * variances.mean()
+            ):
                 break
         return link, rows, merged, trend, Parameters(posterior.kernel, 0.0, 0.0, np.ones(1), [], errors), posterior
 
@@ -164,13 +170,14 @@ def _towards_mean(
     averaged too, this leads to the normal distribution that variational inference would choose.
     """
     tick("correcting the mean")
-    for left in reversed(range(_MOST_CORRECTIONS if laplace.solver.exact else 2)):
+    # Where kriging goes on to the exact mean, it has better variances to go on with too.
+    for left in reversed(range(1 if laplace.solver.refines else _MOST_CORRECTIONS)):
         responses = replace(responses, blur=np.sqrt(variances))
         mode = laplace.mode(kernel, responses, latent, LOOSE)
         latent, found = mode.latent, mode.variances() if left else variances
         del mode
         # In full, a step can overshoot where counts are sparse.
         change, variances = np.sqrt(found) - np.sqrt(variances), (variances + 3 * found) / 4
-        if np.sqrt(np.mean(change**2)) < 2 * _SETTLED:
+        if np.sqrt(np.mean(change**2)) < _SETTLED:
             break
     return responses, latent
