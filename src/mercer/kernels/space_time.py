@@ -42,7 +42,7 @@ class Gneiting(Stretched):
         power: Value = None,
         decay: Value = 1.0,
     ) -> None:
-        if time is not None and not np.isscalar(time):
+        if np.ndim(time or 0):
             raise ValueError(f"The time of Gneiting is one column, not {time}.")
         self._join(base, TimeLag(columns=time, timescale=timescale, interaction=interaction, power=power, decay=decay))
 

@@ -81,7 +81,7 @@ class Variation(Leaf):
         """What was asked, with one start made the start at every knot."""
         asked = self.asked[name]
         if name in self.dimensions and isinstance(asked, Learn) and asked.start is not None:
-            return Learn(**vars(asked) | {"start": np.broadcast_to(asked.start, count)})
+            return Learn(np.broadcast_to(asked.start, count), bounds=asked.bounds, prior=asked.prior, name=asked.name)
         return asked
 
     def _spread_knots(self, distinct: Array) -> Array:
