@@ -117,8 +117,9 @@ def test_space_and_time_with_a_masked_raster_survive_saving(rng, tmp_path):
 
 
 def test_cells_shrink_until_tight_clusters_show(rng):
-    events = np.repeat(np.arange(0.05, 1, 0.1), 8) + rng.normal(0, 0.006, 80)
+    events = np.repeat(rng.uniform(0.1, 0.9, 10), 8) + rng.normal(0, 0.0007, 80)
     assert CoxProcess(window=Interval(0, 1)).fit(events).resolution_[0] < 1 / 200
+    assert CoxProcess(window=Interval(0, 1)).fit(rng.random(80).round(1)).resolution_[0] == 1 / 200
     with pytest.warns(mercer.MercerWarning, match="finer resolution"):
         CoxProcess(window=Interval(0, 1), resolution=0.02).fit(events)
 

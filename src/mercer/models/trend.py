@@ -80,7 +80,8 @@ class Trend:
 
 def covariates(asked: Any, schema: Schema) -> list[int]:
     """The columns that a trend names."""
-    return schema.positions(asked) if isinstance(asked, Sequence | np.ndarray) and not isinstance(asked, str) else []
+    listed = isinstance(asked, Sequence | np.ndarray) and not isinstance(asked, str)
+    return schema.positions(asked) if listed else []
 
 
 def with_drift(asked: Any, kernel: Kernel | None, schema: Schema) -> Any:

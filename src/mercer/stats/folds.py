@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from heapq import heapreplace
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -40,11 +39,11 @@ class SpatialKFold(BaseCrossValidator):
         lonlat: bool = False,
         random_state: Any = 0,
     ) -> None:
-        if not isinstance(n_splits, Integral) or n_splits < 2:
+        if not isinstance(n_splits, int | np.integer) or n_splits < 2:
             raise ValueError(f"n_splits must be a whole number, at least 2, not {n_splits!r}.")
         if block_size is not None:
             check_positive(block_size, "block_size", most_dimensions=not lonlat)
-        if not (isinstance(buffer, Real) and 0 <= buffer < np.inf):
+        if np.ndim(buffer) or not 0 <= buffer < np.inf:
             raise ValueError(f"buffer must be a distance of 0 or more, not {buffer!r}.")
         self.n_splits, self.block_size, self.buffer = n_splits, block_size, buffer
         self.columns, self.lonlat, self.random_state = columns, lonlat, random_state

@@ -60,7 +60,8 @@ class _Forecast:
     def _normal(self) -> tuple[Array, Array, Array]:
         if "return_std" not in signature(self._model.predict).parameters:
             raise TypeError(f"{type(self._model).__name__} predicts no sd, so only mae and rmse can score it.")
-        return self._y, *self._model.predict(self._X, return_std=True)
+        mean, sd = self._model.predict(self._X, return_std=True)
+        return self._y, mean, sd
 
     @cached_property
     def _interval(self) -> tuple[Array, Array, Array]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -202,7 +202,7 @@ def _edges(bins: Any, max_distance: float | None, diagonal: float) -> Array:
         raise ValueError("All sites are at one place, so there are no distances to bin.")
     if max_distance is not None and not (isinstance(max_distance, Real) and 0 < max_distance < np.inf):
         raise ValueError(f"max_distance must be a positive number, not {max_distance!r}.")
-    if isinstance(bins, Integral) and bins > 0:
+    if isinstance(bins, int | np.integer) and bins > 0:
         return np.linspace(0, max_distance or diagonal / 3, int(bins) + 1)
     edges = np.asarray(bins)
     listed = edges.dtype.kind in "iuf" and edges.ndim == 1 and len(edges) > 1

@@ -28,7 +28,6 @@ from mercer.spaces.functions import Function
 
 _CELLS_PER_EVENT, _MOST_CELLS = 2, 100_000
 _FEWEST_CELLS, _FEWEST_ON_A_LINE, _FEWEST_WITHOUT_FIELD = 900, 200, 20_000
-_COARSE = 0.3  # the semivariance of the log intensity between neighbouring cells
 _DRAWS, _VALUES_AT_ONCE = 400, 20_000_000
 
 
@@ -46,7 +45,7 @@ class CoxProcess(Estimator):
     covariates : a dict of functions of X and rasters `(Grid, values)`, or a frame of values at the nodes of a grid.
     field : `False` leaves f out, which gives a Poisson process.
     resolution : the side of the cells in which events are counted, or one for each column. By default there are two
-        cells for each event, and more if f proves to vary much from one to the next.
+        cells for each event, and more while events cluster within them.
     solver, random_state : as in `GPRegressor`.
 
     Attributes
@@ -85,16 +84,9 @@ class CoxProcess(Estimator):
         window = window or Window(_box_around(events, schema, self.times), self.times)
         _require_inside(events, window, schema)
         covariates = as_covariates(self.covariates, schema)
-        cells = Cells.over(window, self._first_shape(window, len(events)))
         with progress("Fitting"):
+            cells = self._cells_for(window, events)
             regressor = self._fit_counts(cells, events, covariates, schema)
-            while _is_coarse(regressor, cells):
-                finer = np.ceil(cells.shape * 4 ** (1 / max(schema.width, 2)))
-                if self.resolution is not None or 4 * len(cells.sizes) > min(_MOST_CELLS, 40 * max(len(events), 400)):
-                    warn("The intensity varies much within a cell, so its peaks are blurred. Give a finer resolution.")
-                    break
-                cells = Cells.over(window, finer)
-                regressor = self._fit_counts(cells, events, covariates, schema)
         forget_fit(self)
         remember_columns(self, schema)
         self.regressor_, self.window_, self.resolution_, self._times = (
@@ -103,8 +95,17 @@ class CoxProcess(Estimator):
             cells.sides,
             window.times,
         )
-        self._covariates, self._events, self._cells = covariates, len(events), cells
+        self._covariates, self._events = covariates, len(events)
         return self
+
+    def _cells_for(self, window: Window, events: Array) -> Cells:
+        cells = Cells.over(window, self._first_shape(window, len(events)))
+        while self.field and cells.hide_clusters(events):
+            if self.resolution is not None or len(cells.sizes) * 2 ** len(cells.shape) > _MOST_CELLS:
+                warn("Events cluster within the cells, so the intensity's peaks are blurred. Give a finer resolution.")
+                break
+            cells = cells.halved
+        return cells
 
     def _first_shape(self, window: Window, events: int) -> Array:
         width = window.schema.width
@@ -124,7 +125,7 @@ class CoxProcess(Estimator):
         if covariates:
             kernel = _on_columns(kernel, list(table.columns))
             # A value at the middle of a cell stands for it with an error, which would shrink the effects.
-            parts = Cells.over(cells.window, 2 * cells.shape)
+            parts = cells.halved
             sizes = cells.totals(parts.points, parts.sizes)
             for name, covariate in covariates.items():
                 totals = cells.totals(parts.points, parts.sizes * covariate_at(covariate, name, parts.points, schema))
@@ -299,13 +300,3 @@ def _on_columns(kernel: Kernel, coordinates: list[str]) -> Kernel:
     if isinstance(kernel, Sum | Product | Power):
         return kernel.with_parts([_on_columns(part, coordinates) for part in kernel.parts])
     return replace(kernel, columns=coordinates) if isinstance(kernel, Leaf) and kernel.columns is None else kernel
-
-
-def _is_coarse(regressor: GPRegressor, cells: Cells) -> bool:
-    """Whether the field differs much between neighbouring cells."""
-    start = regressor.X_train_[len(cells.sizes) // 2]
-    steps = np.eye(len(cells.shape), len(start)) * cells.sides[:, None]
-    steps *= np.where(start[: len(steps)] > np.median(cells.points, axis=0), -1, 1)[:, None]
-    return bool(
-        regressor._posterior.kernel.semivariance(start, start + steps * (cells.shape > 1)[:, None]).max() > _COARSE
-    )

@@ -1,10 +1,12 @@
 """Where events are looked for, and the cells in which they are counted."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.special import comb
 
 from mercer.domains import Box, Polygon
 from mercer.domains.base import tensor_points
@@ -14,6 +16,7 @@ from mercer.inputs import Array, Schema
 
 _SLIVER = 1e-9  # of a cell
 _MOST_ELONGATION = 8.0
+_MOST_CROWDING = 1.4  # the mean of λ² within a cell, over the square of its mean
 
 
 class Window:
@@ -106,6 +109,21 @@ class Cells:
 
     def totals(self, X: Array, weights: Array | None = None) -> Array:
         return np.bincount(self.holding(X), weights, len(self.sizes))
+
+    @cached_property
+    def halved(self) -> Self:
+        """With half the sides."""
+        return self.over(self.window, 2 * self.shape)
+
+    def hide_clusters(self, events: Array) -> bool:
+        """Whether two events in a cell share one of its halved cells much more often than by chance.
+
+        Coincident events are the mark of rounding, which no finer cells would resolve.
+        """
+        distinct, parts = np.unique(events, axis=0), self.halved
+        chances = self.totals(parts.points, parts.sizes**2) / self.sizes**2
+        expected, found = comb(self.totals(distinct), 2) @ chances, comb(parts.totals(distinct), 2).sum()
+        return bool(found > max(_MOST_CROWDING * expected, expected + 4 * np.sqrt(expected) + 2))
 
     def scatter(self, intensities: Array, rng: np.random.Generator) -> Array:
         """A Poisson pattern with this intensity in each cell: whole cells are filled, and then cut to the window."""
