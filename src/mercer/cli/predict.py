@@ -1,34 +1,50 @@
 """The work of `mercer predict`."""
 
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-import mercer
-from mercer.cli.checks import check_output, complete_rows
-from mercer.cli.messages import tell
-from mercer.io.table_output import write_table
-from mercer.io.tables import Dialect, read_table
+from mercer.cli.models import input_names, load_named, predictions, text_inputs
+from mercer.cli.outputs import Outputs
+from mercer.cli.selection import Gaps
+from mercer.engine.progress import progress
+from mercer.io.sources import Dialect
+from mercer.io.table_output import Style, extended
+from mercer.io.tables import stream_table
 
 
 def predict_table(
-    model_path: Path, path: Path, dialect: Dialect, output: Path | None, *, latent: bool, keep_formulas: bool
+    model_path: Path,
+    path: Path,
+    dialect: Dialect,
+    output: Path,
+    latent: bool,
+    level: float | None,
+    *,
+    keep_formulas: bool,
+    as_json: bool,
 ) -> None:
-    check_output(output, model_path, path)
-    model = mercer.load(model_path)
-    names = model.schema_.names
-    if names is None:
-        raise ValueError(f"{model_path} has no column names to match. Fit it to a data frame, not an array.")
-    table = read_table(path, names, dialect)
-    rows = complete_rows(table, names, [names[at] for at in model.schema_.objects], "No prediction in")
+    outputs = Outputs([output], as_json).checked(["table"], model_path, path)
+    model = load_named(model_path)
+    names = input_names(model)
+    tables = stream_table(path, names, dialect)
+    first = next(tables)
+    text = text_inputs(model, first)
 
-    means, sds = (np.reshape(part, (len(rows), -1)).T for part in model.predict(rows, return_std=True, latent=latent))
-    targets = model.target_names_ or [f"y{at}" if len(means) > 1 else "y" for at in range(len(means))]
-    predictions = pd.DataFrame(index=rows.index)
-    for target, mean, sd in zip(targets, means, sds, strict=True):
-        predictions[f"{target}_mean"], predictions[f"{target}_sd"] = mean, sd
+    def pieces() -> Iterator[pd.DataFrame]:
+        gaps, added, waiting = Gaps(), None, []
+        with progress("Predicting") as tick:
+            for table in chain([first], tables):
+                rows = gaps.without(table.values(names, text))
+                if len(rows):
+                    added = predictions(model, rows, latent, level)
+                # Only a prediction tells the new columns, so pieces at the start that have none wait for one.
+                waiting.append(table)
+                while added is not None and waiting:
+                    yield extended(waiting.pop(0), added)
+                tick(f"{gaps.rows:,} rows")
+        gaps.announce(first, "No prediction in")
 
-    write_table(table, predictions, output, keep_formulas=keep_formulas)
-    if output:
-        tell(f"Wrote {len(table.cells):,} rows to {output}.")
+    outputs.table(pieces(), Style.of(first, keep_formulas=keep_formulas))

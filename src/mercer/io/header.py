@@ -5,28 +5,33 @@ import difflib
 import io
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from statistics import median
+from typing import Any
 
 SEPARATORS = ",;\t|"
+SEARCHED_CHARACTERS = 130_000  # Just under the longest cell that the csv module accepts.
 _SEARCHED_ROWS = 200
-_SEARCHED_CHARACTERS = 130_000  # Just under the longest cell that the csv module accepts.
 
 
 @dataclass(frozen=True)
 class Header:
-    """The row of column names. `row` and `line` count from 1, and differ if a title holds line breaks."""
+    """The column names, in a `row` that counts from 1. `splits` is whether most rows hold the separator."""
 
     names: list[str]
     separator: str
     row: int
-    line: int
+    splits: bool
 
     @property
     def padded(self) -> bool:
         """Whether a space follows each separator, and so belongs to no cell."""
         return self.separator == " " or {name[:1] for name in self.names[1:]} == {" "}
+
+    def matches(self, expected: Sequence[str]) -> int:
+        return len({_key(name) for name in expected}.intersection(map(_key, self.names)))
 
 
 def find_header(text: str, expected: Sequence[str], separator: str | None, row: int | None) -> Header | None:
@@ -34,14 +39,15 @@ def find_header(text: str, expected: Sequence[str], separator: str | None, row: 
 
     Looking for names settles the separator too, and passes over titles and comments of any shape.
     """
-    keys = {_key(name) for name in expected}
+    headers = []
+    for each in separator or SEPARATORS:
+        rows = csv.reader(io.StringIO(text[:SEARCHED_CHARACTERS]), delimiter=each, skipinitialspace=each == " ")
+        headers += _candidates(rows, each, row)
+    return _likeliest(headers, expected)
 
-    def evidence(header: Header) -> tuple[int, int, int]:
-        found = [_key(name) for name in header.names]
-        return len(keys.intersection(found)), sum(key[:1].isalpha() for key in found), -header.row
 
-    candidates = (header for each in separator or SEPARATORS for header in _first_rows(text, each, row))
-    return max(candidates, key=evidence, default=None)
+def find_sheet_header(rows: Iterable[list[Any]], expected: Sequence[str], row: int | None) -> Header | None:
+    return _likeliest(_candidates(([str(cell) for cell in cells] for cells in rows), "", row), expected)
 
 
 def find_column(names: Sequence[str], wanted: str) -> int:
@@ -56,12 +62,18 @@ def find_column(names: Sequence[str], wanted: str) -> int:
     return matches[0]
 
 
-def _first_rows(text: str, separator: str, only: int | None) -> Iterator[Header]:
-    head = io.StringIO(text[:_SEARCHED_CHARACTERS])
-    rows = csv.reader(head, delimiter=separator, skipinitialspace=separator == " ")
-    for row, names in enumerate(islice(rows, only or _SEARCHED_ROWS), start=1):
-        if any(map(str.strip, names)) and only in (None, row):
-            yield Header(names, separator, row, rows.line_num - "".join(names).count("\n"))
+def _candidates(rows: Iterable[list[str]], separator: str, only: int | None) -> list[Header]:
+    filled = {row: names for row, names in enumerate(islice(rows, only or _SEARCHED_ROWS), 1) if "".join(names).strip()}
+    splits = bool(filled) and median(map(len, filled.values())) > 1
+    return [Header(names, separator, row, splits) for row, names in filled.items() if only in (None, row)]
+
+
+def _likeliest(headers: list[Header], expected: Sequence[str]) -> Header | None:
+    def evidence(header: Header) -> tuple[int, bool, int, int]:
+        words = sum(_key(name)[:1].isalpha() for name in header.names)
+        return header.matches(expected), header.splits, words, -header.row
+
+    return max(headers, key=evidence, default=None)
 
 
 def _key(name: str) -> str:

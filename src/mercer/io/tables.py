@@ -1,50 +1,40 @@
-"""Read CSV and TSV files as people save them, keeping the text of every cell."""
+"""Read tables as people save them, whole or in pieces, keeping every cell as it was."""
 
-import gzip
-import io
 import re
-import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain, pairwise
 from pathlib import Path
-from typing import IO, Any
 
-import numpy as np
 import pandas as pd
 
+from mercer.engine.memory import require_memory
+from mercer.engine.progress import progress
 from mercer.inputs import warn
 from mercer.io.columns import Column
-from mercer.io.header import Header, find_column, find_header
+from mercer.io.header import find_column
+from mercer.io.sources import CELL_BYTES, Dialect, read_pieces
 
-_BYTE_ORDER_MARK = "\ufeff"
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """What the user says about a file. Whatever is `None` is found from the file."""
-
-    separator: str | None = None
-    decimal: str | None = None
-    date_order: str | None = None
-    header_row: int | None = None
-    encoding: str = "utf-8"
+_BYTES_HELD_PER_BYTE = 5
 
 
 @dataclass(frozen=True)
 class Table:
-    """A file's cells as text, under the names in its header, indexed by line number."""
+    """A file's cells under the names in its header, indexed by line number. They are text if there is a `separator`."""
 
     path: Path
     cells: pd.DataFrame
-    separator: str
+    separator: str | None
+    encoding: str
     dialect: Dialect
-    has_byte_order_mark: bool
+    settled: dict[tuple[str, str], str | None] = field(default_factory=dict)
+    """The decimal mark or date order that each column has shown, which holds for the file's later pieces."""
 
     @cached_property
     def columns(self) -> list[Column]:
-        return [Column(str(self.path), name.strip(), text) for name, text in self.cells.items()]
+        return [Column(str(self.path), name.strip(), stored) for name, stored in self.cells.items()]
 
     @cached_property
     def decimal(self) -> str | None:
@@ -73,13 +63,16 @@ class Table:
         return pd.DataFrame(values, index=self.cells.index)
 
     def _convert(self, column: Column) -> pd.Series:
+        key = column.name, column.kind
         if column.kind == "dates":
-            return column.dates(self.dialect.date_order)
-        return column.numbers(self.dialect.decimal or self._decimal_for(column))
+            dates, self.settled[key] = column.dates(self.dialect.date_order or self.settled.get(key))
+            return dates
+        decimal = self.settled[key] = self.dialect.decimal or self.settled.get(key) or self._decimal_for(column)
+        return column.numbers(decimal or ".")
 
     def _decimal_for(self, column: Column) -> str:
         if len(column.decimal_marks) < 2:
-            return column.decimal_marks or "."
+            return column.decimal_marks
         at = next(at for at, cell in enumerate(column.cells) if "." in cell or "," in cell)
         cell = column.cells[at]
         if self.decimal:
@@ -92,83 +85,39 @@ class Table:
 
 
 def read_table(path: Path, expected: Sequence[str], dialect: Dialect) -> Table:
-    """Read the table whose header holds the `expected` names, leaving out titles, empty rows and totals."""
-    text = _read_text(path, dialect.encoding)
-    body = text.removeprefix(_BYTE_ORDER_MARK)
-    header = find_header(body, expected, dialect.separator, dialect.header_row)
-    if header is None:
-        raise ValueError(f"{path} has no header: {'that row' if dialect.header_row else 'it'} is empty.")
-    cells = _without_total(path, _split(path, body, header))
-    if cells.empty:
+    """The whole table whose header holds the `expected` names, leaving out titles, empty rows and totals."""
+    what, remedy = f"Holding {path}", "Keep fewer of its rows or columns."
+    require_memory(_BYTES_HELD_PER_BYTE * path.stat().st_size if path.is_file() else 0, what, remedy)
+    pieces = []
+    with progress(f"Reading {path.name}") as tick:
+        for table in stream_table(path, expected, dialect):
+            pieces.append(table.cells)
+            require_memory(3 * CELL_BYTES * sum(piece.size for piece in pieces), what, remedy)
+            tick()
+    return replace(table, cells=pd.concat(pieces))
+
+
+def stream_table(path: Path, expected: Sequence[str], dialect: Dialect) -> Iterator[Table]:
+    """The same table in pieces, of which only two are in memory at once."""
+    settled: dict[tuple[str, str], str | None] = {}
+    used = None
+    for piece, following in pairwise(chain(read_pieces(path, expected, dialect), [None])):
+        assert piece is not None
+        cells = piece.cells if following else _without_total(path, piece.cells)
+        # A separator at the end of each line makes a column with neither name nor cells.
+        filled = [bool(name.strip() or "".join(map(str, stored)).strip()) for name, stored in cells.items()]
+        used = used or filled
+        if any(now > before for now, before in zip(filled, used, strict=True)):
+            raise ValueError(f"{path}: a column without a name has cells only after line {cells.index[0]}. Name it.")
+        yield Table(path, cells.loc[:, used], piece.separator, piece.encoding, dialect, settled)
+    if used is None:
         raise ValueError(f"{path} has no rows below its header.")
-    return Table(path, cells, header.separator, dialect, text.startswith(_BYTE_ORDER_MARK))
-
-
-def open_text(path: Path, mode: str, encoding: str, newline: str | None = None) -> IO[str]:
-    """Open a text file, through gzip if its name says so."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, mode + "t", encoding=encoding, newline=newline)
-
-
-def _read_text(path: Path, encoding: str) -> str:
-    try:
-        with open_text(path, "r", encoding) as file:
-            text = file.read()
-    except UnicodeError:
-        text = None
-    except LookupError:
-        raise ValueError(f"--encoding {encoding!r} is not known. Common ones are cp1252 and utf-16.") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"{path} is not a complete gzip file: {error}.") from None
-    if text is None or "\0" in text:  # pandas would silently cut a cell short at a NUL.
-        raise ValueError(
-            f"{path} is not {encoding} text. Save it as CSV in UTF-8, or give its --encoding, such as cp1252 or utf-16."
-        )
-    return text
-
-
-def _split(path: Path, text: str, header: Header) -> pd.DataFrame:
-    """The rows below the header that are not empty."""
-    width = len(header.names)
-    advice = "Check its quotes, or give --separator or --header-row."
-    try:
-        rows = pd.read_csv(
-            io.BytesIO(text.encode()),
-            sep=header.separator,
-            skiprows=header.row - 1,
-            names=range(width + 1),  # One to spare, for rows that end with a separator.
-            skipinitialspace=header.padded,
-            dtype=object,
-            na_filter=False,
-            skip_blank_lines=False,
-            low_memory=False,
-        )
-    except pd.errors.ParserError as error:
-        reason = str(error).rpartition("error: ")[2].strip()
-        raise ValueError(f"{path} is not a regular table ({reason}). {advice}") from None
-    rows.index += header.line
-    if text.count("\n", 0, -1) >= rows.index[-1]:  # Quoted cells hold line breaks.
-        breaks = rows.map(lambda cell: cell.count("\n")).sum(axis=1).to_numpy()
-        rows.index += breaks.cumsum() - breaks
-    if len(overlong := rows.index[_filled(rows[[width]])]):
-        raise ValueError(f"{path}, line {overlong[0]} has more cells than the header's {width}. {advice}")
-    names, rows = rows.iloc[0], rows.iloc[1:]
-    used = [at for at in range(width) if names[at].strip() or _filled(rows[[at]]).any()]
-    return rows.loc[_filled(rows), used].set_axis(list(names[used]), axis=1)
-
-
-def _filled(rows: pd.DataFrame) -> np.ndarray:
-    """Which rows hold anything but spaces."""
-    filled = np.zeros(len(rows), bool)
-    for _, column in rows.items():
-        filled[~filled] = [bool(cell.strip()) for cell in column.to_numpy()[~filled]]
-    return filled
 
 
 def _without_total(path: Path, cells: pd.DataFrame) -> pd.DataFrame:
     """The rows without a last one of sums, which would pass for a measurement."""
     for at, label in enumerate(cells.iloc[-1] if len(cells) > 1 else []):
-        if _TOTAL.fullmatch(label.strip()) and (cells.iloc[:, at] == label).sum() == 1:
+        if _TOTAL.fullmatch(str(label).strip()) and (cells.iloc[:, at] == label).sum() == 1:
             warn(f"{path}: left out line {cells.index[-1]}, which is labelled {label!r}.")
             return cells.iloc[:-1]
     return cells

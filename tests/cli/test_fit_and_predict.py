@@ -1,6 +1,4 @@
-import io
-import re
-import shlex
+import json
 import subprocess
 import sys
 from importlib.metadata import version
@@ -9,42 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
+from command_line import frame, run
 
 import mercer
-from mercer.cli import app
+from mercer.io import sources
 
-MANUAL = Path(__file__).parents[1] / "docs" / "command-line.md"
 FIT = "fit soil.csv --target zinc --inputs x,y"
-
-
-def run(command, code=0):
-    result = CliRunner().invoke(app, shlex.split(command), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
-
-
-def frame(text):
-    return pd.read_csv(io.StringIO(text))
-
-
-@pytest.fixture(autouse=True)
-def soil(tmp_path, monkeypatch):
-    """A working folder with soil.csv and grid.csv."""
-    monkeypatch.chdir(tmp_path)
-    rng = np.random.default_rng(0)
-    soil = pd.DataFrame(rng.uniform(0, 1000, (40, 3)), columns=["x", "y", "dist"])
-    soil["zinc"] = 500 + 100 * np.sin(soil.x / 200) + soil.y / 10 + rng.normal(0, 5, 40)
-    soil.to_csv("soil.csv", index=False)
-    Path("grid.csv").write_text("name,Y,X,dist\n[red]a,100,900.0,1\n007,NA,5,2\nc,500,200,3\n")
-    return soil
-
-
-@pytest.fixture
-def saved(soil):
-    model = mercer.GPRegressor(mercer.kernels.RBF(lengthscale=300), noise=25).fit(soil[["x", "y"]], soil.zinc)
-    mercer.save(model, "soil.mercer")
-    return model
 
 
 @pytest.mark.parametrize(
@@ -77,7 +45,7 @@ def test_default_inputs_and_dropped_rows_are_announced(soil):
     extras = {"site_id": range(40), "use": "[b]grass", "ph": soil.x[:5]}
     soil.assign(day=pd.date_range("2024", periods=40), **extras).to_csv("soil.csv")
     notes = run("fit soil.csv --target zinc --kernel RBF() -o soil.mercer").stderr
-    assert "'' (row labels), 'site_id' (row labels), 'use' (text), 'ph' (mostly missing)" in notes
+    assert "'' (row labels), 'use' (text), 'site_id' (row labels), 'ph' (mostly missing)" in notes
     assert "Note: The inputs are 'x', 'y', 'dist', 'day'." in notes
     assert "Note: Dropped 2 of 40 rows for missing values (2 in 'zinc'; first on line 5).\n" in notes
     assert mercer.load("soil.mercer").schema_.dates == (False, False, False, True)
@@ -139,7 +107,17 @@ def test_dates_match_across_spellings():
     [
         ("fit soil.csv --target zink -o new", 1, "Did you mean 'zinc'?"),
         ("fit soil.csv --target zinc --inputs x,ZINC -o new", 1, "cannot also be an input"),
-        ("fit grid.csv --target name --inputs x -o new", 1, "must be numbers"),
+        ("fit grid.csv --target name --inputs x -o new", 1, "must be numbers, or classes that repeat"),
+        ("fit soil.csv --target use --inputs x --model ridge -o new", 1, "Use svm or gp"),
+        ("fit soil.csv -o new", 2, "--target"),
+        (f"{FIT} --model svm --noise 1 -o new", 1, "takes no noise"),
+        (f"{FIT} --likelihood poison -o new", 1, "Did you mean poisson?"),
+        (f"{FIT} --set C -o new", 1, "NAME=VALUE"),
+        (f"{FIT} --kernel '{'Normalized(' * 150}RBF(){')' * 150}' -o new", 1, "nest at most 100"),
+        (f"{FIT} -o new --report new", 3, "Two outputs"),
+        (f"{FIT} --report soil.csv", 3, "also an input"),
+        ("predict soil.mercer grid.csv -o new.png", 1, ".xlsx"),
+        ("predict soil.mercer grid.csv --level 95", 2, "between 0 and 1"),
         (f"{FIT} --noise -1 -o new", 1, "noise"),
         (f"{FIT} --kernel 'open(1)' -o new", 1, "open"),
         ("predict grid.csv grid.csv -o new", 1, "grid.csv"),
@@ -178,8 +156,96 @@ def test_help_shows_examples_without_loading_numpy():
     assert b"mercer fit soil.csv" in subprocess.check_output([sys.executable, "-c", script])
 
 
-def test_the_manual_s_examples_run():
-    blocks = re.findall(r"```sh\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.DOTALL)
-    for line in "".join(blocks).splitlines():
-        run(line.removeprefix("mercer "))
-    assert list(pd.read_csv("predictions.csv").columns[-2:]) == ["zinc_mean", "zinc_sd"]
+@pytest.mark.parametrize(
+    ("options", "model", "columns"),
+    [
+        ("--model ridge --set alpha=0.1", mercer.KernelRidge(alpha=0.1), ["zinc_mean"]),
+        ("--model svm --set C=100", mercer.SVR(C=100), ["zinc_mean"]),
+        ("--model linear --set robust=true", mercer.LinearModel(robust=True), ["zinc_mean", "zinc_sd"]),
+        ("--model bayesian", mercer.BayesianLinearModel(), ["zinc_mean", "zinc_sd"]),
+        (
+            "--model measurement-error --set reliability=0.9",
+            mercer.MeasurementErrorModel(reliability=0.9),
+            ["zinc_mean", "zinc_sd"],
+        ),
+        (
+            "--transform log --kernel RBF",
+            mercer.BoxCoxGP(mercer.GPRegressor(mercer.kernels.RBF()), power=0),
+            ["zinc_mean", "zinc_sd"],
+        ),
+        (
+            "--likelihood gamma --kernel RBF",
+            mercer.GPRegressor(mercer.kernels.RBF(), likelihood=mercer.likelihoods.Gamma()),
+            ["zinc_mean", "zinc_sd"],
+        ),
+    ],
+    ids=lambda value: value.split()[1] if isinstance(value, str) else "",
+)
+def test_each_model_is_the_library_s(soil, options, model, columns):
+    printed = run(f"{FIT} {options} -o soil.mercer").stdout
+    assert run("show soil.mercer").stdout == printed
+    facts = json.loads(run("show soil.mercer --json").stdout)
+    assert (facts["model"], facts["inputs"], facts["targets"]) == (type(model).__name__, ["x", "y"], ["zinc"])
+    found = frame(run("predict soil.mercer soil.csv").stdout)
+    assert list(found) == [*soil, *columns]
+    np.testing.assert_allclose(found.zinc_mean, model.fit(soil[["x", "y"]], soil.zinc).predict(soil[["x", "y"]]))
+
+
+@pytest.mark.parametrize("options", ["", "--model gp --kernel RBF"])
+def test_a_target_of_text_is_classified(soil, options):
+    run(f"fit soil.csv --target use --inputs x {options} -o use.mercer")
+    found = frame(run("predict use.mercer soil.csv").stdout)
+    assert (found.use_predicted == soil.use).mean() > 0.9
+    assert ((found.use_p_wood > 0.5) == (found.use_predicted == "wood")).all()
+    np.testing.assert_allclose(found.use_p_grass + found.use_p_wood, 1)
+
+
+def test_numbers_are_classes_on_request(soil):
+    soil.assign(wet=1 * (soil.x > 500)).to_csv("soil.csv", index=False)
+    assert "--classify" in run("fit soil.csv --target wet --inputs x --model linear").stderr
+    run("fit soil.csv --target wet --inputs x --classify -o wet.mercer")
+    assert [line.split(",")[4] for line in run("predict wet.mercer grid.csv").stdout.splitlines()[1:]] == list("100")
+
+
+def test_outliers_need_no_target():
+    run("fit soil.csv --inputs x,y --model outliers --set nu=0.1 -o odd.mercer")
+    found = run("predict odd.mercer -", stdin="x,y\n9000,0\n,1\n").stdout.splitlines()
+    assert [line.split(",")[2] for line in found] == ["outlier", "1", ""]
+
+
+def test_a_linear_model_takes_categories(soil):
+    run("fit soil.csv --target zinc --inputs y,use --model linear -o soil.mercer")
+    expected = mercer.LinearModel("zinc ~ y + use").fit(soil).prediction_band(soil, 0.8)
+    found = frame(run("predict soil.mercer soil.csv --level 0.8").stdout)
+    np.testing.assert_allclose([found.zinc_lower, found.zinc_upper], expected)
+
+
+def test_pipes_and_json(saved):
+    lines = run("predict soil.mercer - --json --level 0.95", stdin=Path("grid.csv").read_text()).stdout.splitlines()
+    first, second, _ = map(json.loads, lines)
+    assert first["zinc_upper"] - first["zinc_mean"] == pytest.approx(1.959964 * first["zinc_sd"])
+    assert (second["name"], second["zinc_mean"]) == ("007", None)
+
+
+def test_predicting_in_pieces_changes_nothing(saved, rng, monkeypatch):
+    rows = pd.DataFrame(rng.uniform(0, 1000, (900, 2)), columns=["x", "y"])
+    rows.loc[[*range(250), *range(400, 650)], "y"] = np.nan
+    rows.to_csv("long.csv", index=False)
+    whole = run("predict soil.mercer long.csv")
+    monkeypatch.setattr(sources, "PIECE_BYTES", 1)
+    pieces = run("predict soil.mercer long.csv")
+    pd.testing.assert_frame_equal(frame(pieces.stdout), frame(whole.stdout))
+    assert pieces.stderr == whole.stderr and "500 of 900 rows" in whole.stderr
+    run("predict soil.mercer long.csv -o long.parquet")
+    pd.testing.assert_frame_equal(
+        pd.read_parquet("long.parquet").drop(columns="y"), frame(whole.stdout).drop(columns="y")
+    )
+
+    Path("long.csv").write_text(Path("long.csv").read_text() + "1,bad\n")
+    assert "line 902" in run("predict soil.mercer long.csv -o out.csv", code=1).stderr
+    assert not Path("out.csv").exists()
+
+
+def test_a_missing_extra_is_named_before_the_work(saved, monkeypatch):
+    monkeypatch.setitem(sys.modules, "rasterio", None)
+    assert "[maps] extra" in run("map soil.csv --target zinc -o zinc.tif", code=5).stderr

@@ -8,8 +8,9 @@ import pytest
 
 from mercer import MercerWarning
 from mercer.io.atomic import atomic_path
-from mercer.io.table_output import write_table
-from mercer.io.tables import Dialect, read_table
+from mercer.io.sources import Dialect
+from mercer.io.table_output import Style, extended, write_table
+from mercer.io.tables import read_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -191,7 +192,7 @@ def rewrite(read, tmp_path):
     def rewrite(content, to="out.csv", keep_formulas=False, **options):
         table = read(content, ["x"], **options)
         half = (table.values(["x"]).dropna() / 2).set_axis(["half"], axis=1)
-        write_table(table, half, tmp_path / to, keep_formulas=keep_formulas)
+        write_table([extended(table, half)], tmp_path / to, Style.of(table, keep_formulas=keep_formulas))
         return (tmp_path / to).read_bytes()
 
     return rewrite

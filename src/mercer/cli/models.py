@@ -1,0 +1,136 @@
+"""What the commands ask of a fitted model of any kind: its columns, its predictions and its summary."""
+
+from inspect import signature
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+from sklearn.base import is_classifier, is_outlier_detector
+
+import mercer
+from mercer.cli.messages import print_result
+from mercer.cli.selection import holding_text
+from mercer.inputs import Array
+from mercer.io.tables import Table
+from mercer.kernels import Kernel
+from mercer.kernels.parameters import show
+from mercer.models.gp.summary import tabulate
+
+_REPORTED = {
+    "kernel_": "Kernel",
+    "noise_": "Noise",
+    "trend_coef_": "Trend",
+    "trend_se_": "Trend's errors",
+    "power_": "Power",
+    "alpha_": "Penalty",
+    "C_": "C",
+    "classes_": "Classes",
+    "intercept_": "Intercept",
+    "coef_": "Coefficients",
+    "standard_errors_": "Standard errors",
+    "explained_variance_ratio_": "Variance shares",
+    "log_marginal_likelihood_": "Log likelihood",
+}
+
+
+def load_named(path: Path) -> Any:
+    """A saved model whose inputs have names."""
+    model = mercer.load(path)
+    if not input_names(model):
+        raise ValueError(f"{path} has no column names to match. Fit the model to a data frame before saving it.")
+    return model
+
+
+def input_names(model: Any) -> list[str]:
+    if getattr(model, "formula", None) and hasattr(model, "feature_names_in_") and model.kernel is None:
+        return list(model.function_.schema.names)
+    return list(getattr(model, "feature_names_in_", []))
+
+
+def text_inputs(model: Any, table: Table) -> list[str]:
+    names = input_names(model)
+    return [names[at] for at in model.schema_.objects] if hasattr(model, "schema_") else holding_text(table, names)
+
+
+def gives_sd(model: Any) -> bool:
+    return hasattr(model, "predict") and "return_std" in signature(model.predict).parameters
+
+
+def predictions(model: Any, X: pd.DataFrame, latent: bool = False, level: float | None = None) -> pd.DataFrame:
+    """All that the model says about each row, under names for a table."""
+    if (latent or level) and not gives_sd(model):
+        raise ValueError(f"{type(model).__name__} predicts no sd, so it takes neither --latent nor --level.")
+    targets = getattr(model, "target_names_", None)
+    if is_outlier_detector(model):
+        margin = model.decision_function(X)
+        columns = {"outlier": (margin < 0).astype(int), "margin": margin}
+    elif is_classifier(model):
+        columns = _classes(model, X, (targets or ["y"])[0])
+    elif hasattr(model, "predict"):
+        parts = {name: np.reshape(part, (len(X), -1)).T for name, part in _moments(model, X, latent, level).items()}
+        targets = targets or [f"y{at}" if len(parts["mean"]) > 1 else "y" for at in range(len(parts["mean"]))]
+        columns = {f"{target}_{name}": part[at] for at, target in enumerate(targets) for name, part in parts.items()}
+    else:
+        columns = {f"component_{at}": scores for at, scores in enumerate(model.transform(X).T, 1)}
+    # Nullable types keep whole numbers whole beside rows that have no prediction.
+    return pd.DataFrame(
+        {name: values if values.dtype.kind == "f" else pd.array(values) for name, values in columns.items()}, X.index
+    )
+
+
+def interval(model: Any, X: pd.DataFrame, level: float, latent: bool, mean: Array, sd: Array) -> tuple[Array, Array]:
+    """The central interval, from the model's own distribution unless that is the Gaussian with this mean and sd."""
+    if hasattr(model, "prediction_band") and not latent:
+        return model.prediction_band(X, level)
+    if hasattr(model, "predict_interval") and (getattr(model, "likelihood", None) or hasattr(model, "regressor_")):
+        return model.predict_interval(X, level, latent=latent)
+    half_width = ndtri((1 + level) / 2) * sd
+    return mean - half_width, mean + half_width
+
+
+def summary(model: Any) -> str:
+    if not hasattr(model, "n_features_in_") and not hasattr(model, "schema_"):
+        return f"{model!r}, not yet fitted"
+    if hasattr(model, "summary"):
+        return str(model.summary())
+    facts = {
+        _REPORTED[f"{name}_"]: [value if isinstance(value, str) else show(value, 4)]
+        for name, value in _fitted(model, digits=4).items()
+    }
+    return tabulate(type(model).__name__, {"Inputs": [", ".join(input_names(model))]} | facts)
+
+
+def print_model(model: Any, as_json: bool) -> None:
+    """Its summary, or as JSON its columns and what it has learned too."""
+    text, facts = summary(model), {"model": type(model).__name__, "inputs": input_names(model)}
+    if as_json:
+        facts |= {"targets": getattr(model, "target_names_", None), **_fitted(model), "summary": text}
+    print_result(text, facts, as_json)
+
+
+def _fitted(model: Any, digits: int | None = None) -> dict[str, Any]:
+    return {
+        name.removesuffix("_"): value.expression(digits) if isinstance(value, Kernel) else value
+        for owner in (getattr(model, "regressor_", None), model)
+        for name in _REPORTED
+        if isinstance(value := getattr(owner, name, None), Real | Kernel | np.ndarray)
+    }
+
+
+def _classes(model: Any, X: pd.DataFrame, target: str) -> dict[str, Array]:
+    if not hasattr(model, "predict_proba"):
+        return {f"{target}_predicted": model.predict(X)}
+    chances = model.predict_proba(X)
+    by_class = {f"{target}_p_{label}": chance for label, chance in zip(model.classes_, chances.T, strict=True)}
+    return {f"{target}_predicted": model.classes_[chances.argmax(axis=1)]} | by_class
+
+
+def _moments(model: Any, X: pd.DataFrame, latent: bool, level: float | None) -> dict[str, Array]:
+    if not gives_sd(model):
+        return {"mean": model.predict(X)}
+    mean, sd = model.predict(X, return_std=True, **{"latent": True} if latent else {})
+    ends = zip(("lower", "upper"), interval(model, X, level, latent, mean, sd), strict=True) if level else ()
+    return {"mean": mean, "sd": sd, **dict(ends)}

@@ -1,0 +1,147 @@
+"""The work of `mercer score`."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import typer
+from sklearn.base import is_classifier
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold
+
+import mercer
+from mercer.cli.messages import print_result
+from mercer.cli.models import gives_sd, input_names, interval, load_named, text_inputs
+from mercer.cli.options import Recipe
+from mercer.cli.selection import complete_rows, split_names
+from mercer.cli.training import Training, prepare, read_for
+from mercer.engine.progress import progress
+from mercer.inputs import Array
+from mercer.io.sources import Dialect
+from mercer.io.tables import read_table
+from mercer.models.gp.summary import tabulate
+from mercer.stats.scorers import all_scores
+
+_LEVELS = (0.5, 0.8, 0.95, 0.99)
+_CHANCES = (0.6, 0.8, 0.95)  # the edges between bins of confidence
+_LABELS = {"mae": "MAE", "rmse": "RMSE", "crps": "CRPS", "r_squared": "R²"}
+
+Trial = tuple[Any, pd.DataFrame, pd.Series]
+"""A fitted model, and rows that it has not seen."""
+
+
+@dataclass(frozen=True)
+class Folds:
+    count: int
+    blocks: str | None
+    block_size: float | None
+    seed: int
+
+    def split(self, training: Training) -> Iterable[tuple[Array, Array]]:
+        """Rows with equal inputs stay together, or one would give the other away."""
+        X, y = training.X, training.y
+        if self.blocks or self.block_size:
+            columns = split_names(self.blocks) or None
+            folds = mercer.SpatialKFold(self.count, block_size=self.block_size, columns=columns, random_state=self.seed)
+            return folds.split(X)
+        sites = X.groupby(list(X.columns)).ngroup().to_numpy()
+        if len(X) < self.count:
+            raise ValueError(f"{len(X)} rows are too few for {self.count} folds. Give fewer --folds.")
+        # A few distinct inputs are the levels of an experiment, which new rows will share.
+        groups = sites if sites.max() >= 4 * self.count else np.arange(len(X))
+        settings = {"n_splits": self.count, "shuffle": True, "random_state": self.seed}
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # about classes with few rows
+            if not is_classifier(training.estimator):
+                return list(GroupKFold(**settings).split(X, y, groups))
+            if groups.max() + 1 == len(X):
+                return list(StratifiedKFold(**settings).split(X, y))
+            return list(StratifiedGroupKFold(**settings).split(X, y, groups))
+
+
+def score_table(path: Path, dialect: Dialect, recipe: Recipe, folds: Folds, as_json: bool) -> None:
+    if not recipe.target:
+        raise typer.BadParameter("give --target, the column to predict.")
+    training = prepare(recipe, read_for(recipe, path, dialect))
+    X, y = training.X, training.y
+    assert y is not None
+
+    def trials() -> Iterator[Trial]:
+        for number, (kept, held_out) in enumerate(folds.split(training), 1):
+            with progress(f"Fold {number} of {folds.count}"):
+                model = training.fit(kept)
+            yield model, X.iloc[held_out], y.iloc[held_out]
+
+    how = f"{folds.count} folds" + " of whole blocks" * bool(folds.blocks or folds.block_size)
+    _report(training.estimator, trials(), y, f"each held out once in {how}", as_json)
+
+
+def score_saved(model_path: Path, path: Path, dialect: Dialect, recipe: Recipe, as_json: bool) -> None:
+    if recipe != Recipe(recipe.target):
+        raise typer.BadParameter(
+            "a --saved model is scored as it is, so of the model's options it takes only --target."
+        )
+    model = load_named(model_path)
+    names, targets = input_names(model), [recipe.target] if recipe.target else getattr(model, "target_names_", None)
+    if not targets or len(targets) > 1 or not hasattr(model, "score"):
+        raise ValueError(f"To be scored, {model_path} must predict one column. Name that with --target.")
+    table = read_table(path, names + targets, dialect)
+    labels = is_classifier(model) and isinstance(model.classes_[0], str)
+    rows = complete_rows(table, names + targets, text_inputs(model, table) + targets * labels)
+    y = rows[targets[0]]
+    _report(model, [(model, rows[names], y)], y, f"of {path}", as_json)
+
+
+def _report(estimator: Any, trials: Iterable[Trial], y: pd.Series, source: str, as_json: bool) -> None:
+    scores, calibration = (_of_classes if is_classifier(estimator) else _of_numbers)(trials, y)
+    facts = {_LABELS.get(name, name.replace("_", " ").capitalize()): [f"{value:.4g}"] for name, value in scores.items()}
+    facts["Calibration"] = [
+        f"classes predicted with {row['expected']:.1%} were right in {row['observed']:.1%} of {row['rows']:,} rows"
+        if "rows" in row
+        else f"{row['expected']:.0%} intervals hold {row['observed']:.1%} of the rows"
+        for row in calibration
+    ]
+    name = type(estimator).__name__
+    text = tabulate(f"{name} for {y.name}, on {len(y):,} rows {source}", facts)
+    print_result(text, {"model": name, "rows": len(y), **scores, "calibration": calibration}, as_json)
+
+
+def _of_numbers(trials: Iterable[Trial], y: pd.Series) -> tuple[dict[str, float], list[dict[str, Any]]]:
+    errors, covered, proper = [], [], {}
+    for model, X, truth in trials:
+        mean, sd = model.predict(X, return_std=True) if gives_sd(model) else (model.predict(X), None)
+        errors.append(truth - np.ravel(mean))
+        if sd is not None:
+            ends = (interval(model, X, level, False, mean, sd) for level in _LEVELS)
+            covered.append([truth.between(np.ravel(lower), np.ravel(upper)).sum() for lower, upper in ends])
+            signed = all_scores(model, X, truth.to_numpy().reshape(np.shape(mean)))
+            for name in ("crps", "interval_score", "log_score"):
+                proper[name] = proper.get(name, 0.0) - signed[f"neg_{name}"] * len(X) / len(y)
+    error, spread = np.concatenate(errors), y.var(ddof=0)
+    scores = {"rmse": np.sqrt(np.mean(error**2)), "mae": np.mean(abs(error))}
+    scores["r_squared"] = 1 - np.mean(error**2) / spread if spread else np.nan
+    shares = zip(_LEVELS, np.sum(covered, axis=0) / len(y), strict=True) if covered else ()
+    return scores | proper, [{"expected": level, "observed": share} for level, share in shares]
+
+
+def _of_classes(trials: Iterable[Trial], y: pd.Series) -> tuple[dict[str, float], list[dict[str, Any]]]:
+    parts = []
+    for model, X, truth in trials:
+        actual = truth.to_numpy()[:, None] == model.classes_
+        if hasattr(model, "predict_proba"):
+            chances = model.predict_proba(X)
+            right = actual[np.arange(len(X)), chances.argmax(axis=1)]
+            parts.append(
+                pd.DataFrame({"right": right, "sure": chances.max(axis=1), "given": (chances * actual).sum(1)})
+            )
+        else:
+            parts.append(pd.DataFrame({"right": model.predict(X) == truth}))
+    rows = pd.concat(parts)
+    scores = {"accuracy": rows.right.mean(), "commonest_class": y.value_counts(normalize=True).max()}
+    if "sure" not in rows:
+        return scores, []
+    scores["log_loss"] = -np.log(rows.given.clip(lower=1e-15)).mean()
+    bins = [part for _, part in rows.groupby(np.digitize(rows.sure, _CHANCES))]
+    return scores, [{"expected": part.sure.mean(), "observed": part.right.mean(), "rows": len(part)} for part in bins]
