@@ -124,6 +124,13 @@ def test_cells_shrink_until_tight_clusters_show(rng):
         CoxProcess(window=Interval(0, 1), resolution=0.02).fit(events)
 
 
+def test_empty_ground_adds_nothing_to_the_count(rng):
+    cox = CoxProcess(window=SQUARE).fit(rng.normal(0.5, 0.04, (200, 2)))
+    assert cox.expected_count() == pytest.approx(200, rel=0.02)
+    assert cox.expected_count(Box((0, 0.3), (0, 1))) < 2
+    assert cox.predict([[0.5, 0.5]])[0] == pytest.approx(200 / (2 * np.pi * 0.04**2), rel=0.3)
+
+
 def test_bei_as_in_spatstat(reference_data):
     trees, land = (pd.read_csv(reference_data / name) for name in ("bei_trees.csv", "bei_covariates.csv.gz"))
     cox = CoxProcess(window=Box(x=(0, 1000), y=(0, 500)), covariates=land, field=False).fit(trees)

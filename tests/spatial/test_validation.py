@@ -41,6 +41,17 @@ def test_a_search_by_crps_finds_the_true_variance(field):
     assert 0.85 < cross_validate(search, *field, scoring=all_scores, cv=3)["test_coverage"].mean() <= 1
 
 
+def test_counts_are_scored_as_counts(field, rng):
+    X, counts = field[0], rng.poisson(np.exp(field[1]))
+    gp = mercer.GPRegressor(KERNEL, likelihood=mercer.likelihoods.Poisson()).fit(X[:180], counts[:180])
+    X, counts, values = X[180:], counts[180:], np.arange(80)
+    masses = np.exp(gp.log_density(np.repeat(X, 80, axis=0), np.tile(values, 20))).reshape(20, 80)
+    found, (lower, upper) = all_scores(gp, X, counts), gp.predict_interval(X)
+    ranked = np.sum((masses.cumsum(axis=1) - (values >= counts[:, None])) ** 2) / 20
+    assert -found["neg_crps"] == pytest.approx(ranked, rel=0.01)
+    assert found["coverage"] == np.mean((lower <= counts) & (counts <= upper))
+
+
 def test_what_cannot_be_scored(field):
     ridge = mercer.KernelRidge(KERNEL, alpha=0.1).fit(*field)
     assert Scorer("rmse")(ridge, *field) == -scores.rmse(field[1], ridge.predict(field[0]))

@@ -39,7 +39,7 @@ def all_scores(model: Any, X: Any, y: Any) -> dict[str, float]:
 
 
 class _Forecast:
-    """Gaussian with the predicted mean and sd, unless the model has its own intervals, quantiles or density."""
+    """Gaussian with the predicted mean and sd, unless the model has intervals, quantiles and a density that are not."""
 
     def __init__(self, model: Any, X: Any, y: Any, level: float) -> None:
         while hasattr(model, "best_estimator_") or isinstance(model, Pipeline):
@@ -48,6 +48,7 @@ class _Forecast:
             else:
                 model = model.best_estimator_
         self._model, self._X, self._y, self._level = model, X, np.asarray(y), level
+        self._gaussian = not hasattr(model, "predict_quantiles") or getattr(model, "likelihood_", True) is None
 
     def signed(self, name: str) -> float:
         return getattr(self, name)() * (1 if name == "coverage" else -1)
@@ -66,7 +67,7 @@ class _Forecast:
     @cached_property
     def _interval(self) -> tuple[Array, Array, Array]:
         """y, with the mean and sd of the Gaussian that has the model's central interval."""
-        if not hasattr(self._model, "predict_interval"):
+        if self._gaussian:
             return self._normal
         lower, upper = self._model.predict_interval(self._X, self._level)
         return self._y, (lower + upper) / 2, (upper - lower) / 2 / ndtri((1 + self._level) / 2) * (1 + 1e-12)
@@ -85,13 +86,13 @@ class _Forecast:
 
     def crps(self) -> float:
         """Twice the quantile loss, averaged over the levels."""
-        if not hasattr(self._model, "predict_quantiles"):
+        if self._gaussian:
             return scores.crps(*self._normal)
         levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
         misses = self._y[..., None] - self._model.predict_quantiles(self._X, levels)
         return float(2 * np.mean(misses * (levels - (misses < 0))))
 
     def log_score(self) -> float:
-        if not hasattr(self._model, "log_density"):
+        if self._gaussian:
             return scores.log_score(*self._normal)
         return -float(np.mean(self._model.log_density(self._X, self._y)))
