@@ -67,7 +67,7 @@ def against_gstools(count):
     yield compare("mean semivariance", ours, peer)
 
 
-@case("variogram-200000", 200_000)
+@case("variogram-memory", 200_000)
 def many_sites(count):
     yield from race(run(mercer_variogram, count), None, most_mb=1000)
 
