@@ -41,10 +41,10 @@ def one_a_row(values: Any, rows: int, name: str) -> Array:
     return numbers.ravel()
 
 
-def dots(ax: Axes, x: Any, y: Any, crowd: int | None = None, **style: Any) -> Any:
+def dots(ax: Axes, x: Any, y: Any, *, crowd: int | None = None, **style: Any) -> Any:
     """Smaller and fainter as the `crowd` grows, so that its density shows."""
     count = max(crowd or len(x), 1)
-    size, alpha = np.clip(4000 / count, 1.0, 18.0), np.clip(30 / np.sqrt(count), 0.2, 0.85)
+    size, alpha = np.clip(250 / np.sqrt(count), 1.0, 18.0), np.clip(30 / np.sqrt(count), 0.2, 0.85)
     usual = {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": count > _MOST_VECTOR_DOTS}
     return ax.scatter(x, y, **usual | style)
 
@@ -58,7 +58,7 @@ def palette(count: int) -> Array:
 
 def key(ax: Axes, handles: Sequence[Any], labels: Sequence[object], **style: Any) -> None:
     # Matplotlib would leave out a label that starts with an underscore.
-    legend = ax.legend(handles, [" "] * len(handles), **{"fontsize": "small", "frameon": False} | style)
+    legend = ax.legend(handles, [" "] * len(handles), fontsize="small", frameon=False, **style)
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(plain(label))
 

@@ -31,7 +31,7 @@ def decision_regions(
     With more than two inputs, `columns` picks two, and the rest are held at their medians.
     """
     plane = Section(model, X, columns, 2, steps, 0.08)
-    own = [] if y is None else _as_labels(y, len(plane.points))
+    own = np.empty(0) if y is None else _as_labels(y, len(plane.points))
     codes, classes = pd.factorize(np.array([*model.predict(plane.rows), *own], object), sort=True)
     ax, colours = axes_for(ax), palette(len(classes))
     tints = ListedColormap(0.7 + 0.3 * colours)

@@ -28,7 +28,7 @@ def fit(
     With several inputs, `column` picks one, and the rest are held at their medians. `margin` reaches beyond the data,
     as a share of their range.
     """
-    line = Section(model, X, column, 1, 600, margin)
+    line = Section(model, X, column, 1, 1000, margin)
     mean, ends = one_a_row(model.predict(line.rows), len(line.rows), "The target"), intervals(model, line.rows, [level])
     data = None if y is None else (line.sites[0], one_a_row(y, len(line.points), "y"))
     ax = _banded(axes_for(ax), line.axes[0], mean, None if ends is None else ends.reshape(2, -1), level, data)

@@ -21,7 +21,7 @@ from mercer.plot.sections import Section, predicts_sd, read
 from mercer.plot.surfaces import maps
 from mercer.stats import scores
 
-WIDE, NARROW = (10.5, 4.4), (3.8, 3.6)
+_WIDE, _NARROW = (10.5, 4.4), (3.8, 3.6)
 _MOST_PROFILES = 6
 
 
@@ -38,7 +38,7 @@ class Verdict:
     pictures: list[Picture] = field(default_factory=list)
 
     def draw(self, plot: Callable[..., Any], *arguments: Any, caption: str) -> None:
-        figure = Figure(NARROW, layout="constrained")
+        figure = Figure(_NARROW, layout="constrained")
         plot(*arguments, ax=figure.add_subplot())
         self.pictures.append(Picture(figure, caption))
 
@@ -49,7 +49,7 @@ def pictures_of_fit(model: Any, X: Any, y: pd.Series) -> Iterator[Picture]:
     points, schema = read(model, X)
     usable = (at for at in schema.of_kind("numbers", "dates") if np.ptp(points[:, at]) and _is_continuous(model, X, at))
     varying = list(islice(usable, _MOST_PROFILES))
-    figure, whole = Figure(WIDE, layout="constrained"), len(varying) == schema.width
+    figure, whole = Figure(_WIDE, layout="constrained"), len(varying) == schema.width
     try:
         if is_classifier(model):
             if whole and len(varying) == 2:
@@ -79,7 +79,7 @@ def _is_continuous(model: Any, X: Any, column: int) -> bool:
 def _profiles(model: Any, X: Any, shown: list[int], inputs: int) -> Picture:
     across = 2 if len(shown) == 4 else min(len(shown), 3)
     down = -(-len(shown) // across)
-    figure = Figure((WIDE[0], 3.0 * down), layout="constrained")
+    figure = Figure((_WIDE[0], 3.0 * down), layout="constrained")
     for place, column in enumerate(shown):
         ax = figure.add_subplot(down, across, place + 1, sharey=figure.axes[0] if place else None)
         fit(model, X, column=column, ax=ax)

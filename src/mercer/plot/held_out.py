@@ -50,7 +50,7 @@ def hold_out(model: Any, X: Any, y: Array) -> HeldOut:
 def _can_leave_one_out(model: Any, X: Any, y: Array) -> bool:
     if not hasattr(model, "leave_one_out") or getattr(model, "likelihood", None) or is_classifier(model):
         return False
-    return np.array_equal(model._rows.X, read(model, X)[0]) and len(model.X_train_) > 1
+    return np.array_equal(model._rows.X, read(model, X)[0]) and len(model._train) > 1
 
 
 def _by_folds(model: Any, X: Any, y: Array) -> HeldOut:
@@ -86,4 +86,5 @@ def _predictions(model: Any, X: Any, classes: Array | None) -> dict[str, Array]:
     if not predicts_sd(model):
         return {"predicted": np.ravel(model.predict(X))}
     mean, sd = map(np.ravel, model.predict(X, return_std=True))
-    return {"predicted": mean, "sd": sd, "ends": np.reshape(intervals(model, X, LEVELS), (len(LEVELS), 2, -1))}
+    ends = np.asarray(intervals(model, X, LEVELS)).reshape(len(LEVELS), 2, -1)
+    return {"predicted": mean, "sd": sd, "ends": ends}

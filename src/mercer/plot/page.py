@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mercer.engine.progress import progress
 from mercer.plot.canvas import name_of
-from mercer.plot.findings import WIDE, Picture, judge_classifier, judge_regressor, pictures_of_fit
+from mercer.plot.findings import Picture, judge_classifier, judge_regressor, pictures_of_fit
 from mercer.plot.held_out import hold_out
 from mercer.plot.sections import read
 
@@ -76,5 +76,4 @@ def _figure(picture: Picture) -> str:
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         picture.figure.savefig(image, format="svg", dpi=150, metadata={"Date": None})
     source = "data:image/svg+xml;base64," + b64encode(image.getvalue()).decode()
-    size = "wide" if picture.figure.get_figwidth() == WIDE[0] else "narrow"
-    return f'<figure class="{size}"><img src="{source}" alt="{caption}"><figcaption>{caption}</figcaption></figure>'
+    return f'<figure><img src="{source}" alt="{caption}"><figcaption>{caption}</figcaption></figure>'

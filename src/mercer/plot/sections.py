@@ -60,7 +60,10 @@ def intervals(model: Any, X: Any, levels: Any) -> Array | None:
         return model.predict_quantiles(X, _tails(levels).ravel()).T.reshape(len(levels), 2, -1)
     if hasattr(model, "prediction_band"):
         return np.array([model.prediction_band(X, level) for level in levels])
-    return normal_intervals(*model.predict(X, return_std=True), levels) if predicts_sd(model) else None
+    if not predicts_sd(model):
+        return None
+    mean, sd = model.predict(X, return_std=True)
+    return normal_intervals(mean, sd, levels)
 
 
 def normal_intervals(mean: Array, sd: Array, levels: Any) -> Array:

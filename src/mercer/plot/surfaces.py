@@ -105,7 +105,7 @@ def mesh(domain: Mesh, values: Any, *, label: str | None = None, cmap: str = "vi
     solid = vertices.shape[1] == 3
     axes = axes_for(ax, "3d" if solid else None)
     if domain.dimension == 1:
-        drawn = (Line3DCollection if solid else LineCollection)(vertices[faces], linewidths=3)
+        drawn = (Line3DCollection if solid else LineCollection)(list(vertices[faces]), linewidths=3)
         axes.add_collection(drawn)
         axes.plot(*vertices.T, linestyle="none")  # for the limits
     elif solid:
@@ -116,6 +116,7 @@ def mesh(domain: Mesh, values: Any, *, label: str | None = None, cmap: str = "vi
     drawn.set(array=colours, cmap=cmap, clim=(found.min(), found.max()), rasterized=True)
     axes.set_aspect("equal")
     if solid:
+        axes.set_box_aspect(axes.get_box_aspect(), zoom=1.3)
         axes.set_axis_off()
     colour_bar(axes, drawn, label, **{"shrink": 0.6} if solid else {})
     return axes
@@ -130,4 +131,13 @@ def frame(ax: Axes, x: Array, y: Array) -> None:
 
 def _mark(ax: Axes, x: Array, y: Array) -> None:
     if len(x) <= _MOST_SITES:
-        dots(ax, x, y, crowd=3 * len(x), color="white", edgecolors=INK, linewidths=0.3 * (len(x) < 1000))
+        dots(
+            ax,
+            x,
+            y,
+            crowd=len(x) ** 2 // 20,
+            color="white",
+            edgecolors=INK,
+            alpha=0.85,
+            linewidths=0.3 * (len(x) < 1000),
+        )
