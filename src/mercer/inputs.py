@@ -77,6 +77,10 @@ class Schema:
             return column(0)
         return np.column_stack([column(at) for at in range(self.width)])
 
+    def shown(self, points: Array) -> Any:
+        """Points for a user to read or pass back: as they are if all are numbers, and otherwise as a `table`."""
+        return self.table(points) if self.objects or any(self.dates) else points
+
     def positions(self, columns: Column | Sequence[Column] | None) -> list[int]:
         """Where the columns are, given by position or by name; `None` means all of them."""
         if columns is None:

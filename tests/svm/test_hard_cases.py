@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 import pytest
+from sklearn import svm
 from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
@@ -185,3 +186,27 @@ def test_too_many_classes_are_refused_before_allocating():
     X = np.arange(400_000.0)[:, None]
     with pytest.raises(MemoryError, match="100,000 classes"):
         SVC().fit(X, np.arange(400_000) // 4)
+
+
+@pytest.mark.parametrize("periods", [8, 50])
+def test_detail_far_finer_than_the_spread_is_found(periods):
+    rng = np.random.default_rng(0)
+    X, new = rng.uniform(0, 2 * np.pi * periods, (2, 600, 1))
+    y, truth = np.sin(X[:, 0]) + 0.1 * rng.normal(size=600), np.sin(new[:, 0])
+    assert SVR().fit(X, y).score(new, truth) > 0.95
+    assert SVC().fit(X, y > 0).score(new, truth > 0) > 0.88
+
+
+def test_a_length_scale_is_shortened_only_if_it_is_open_and_that_helps():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 50, (320, 1))
+    wave, line = np.sin(X[:, 0]), X[:, 0] + 10 * rng.normal(size=320)
+    assert SVR(RBF(lengthscale=20)).fit(X, wave).kernel_.lengthscale == 20
+    assert SVR().fit(X, line).kernel_ == SVR(C=1).fit(X, wave).kernel_
+
+
+def test_a_linear_machine_has_scikit_learns_slopes():
+    X, y = data(SVC())
+    expected = svm.SVC(kernel="linear", tol=1e-8).fit(X, y).coef_
+    np.testing.assert_allclose(SVC(Linear(), C=1).fit(X, y).coef_, expected, atol=1e-4)
+    assert not hasattr(SVC(C=1).fit(X, y), "coef_")

@@ -14,7 +14,7 @@ from mercer.engine.gram import Pullback
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Schema
 from mercer.kernels.base import Kernel, Term
-from mercer.kernels.calculus import power_rule
+from mercer.kernels.calculus import power_rule, whole_power
 from mercer.kernels.dot_product import Constant, feature_product
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Learn
@@ -260,11 +260,11 @@ class Power(Composite):
         return self.base.embed(X)
 
     def values(self, pairs: Pairs) -> Array:
-        return self.base.values(pairs) ** self.exponent
+        return whole_power(self.base.values(pairs), self.exponent)
 
     def linearize(self, pairs: Pairs) -> tuple[Array, Pullback]:
         values, pullback = self.base.linearize(pairs)
-        lower = values ** (self.exponent - 1)
+        lower = whole_power(values, self.exponent - 1)
         return lower * values, lambda weights: pullback(self.exponent * lower * weights)
 
     def tangents(self, X: Array, directions: Array) -> Any:

@@ -230,7 +230,9 @@ class Kernel(ABC):
 
     def require_spectrum(self) -> Spectrum:
         if (spectrum := self.spectrum()) is None:
-            raise ValueError(f"{self} has no spectrum: only stationary kernels on numbers do. Use NystroemFeatures.")
+            raise ValueError(
+                f"{self.expression(4)} has no spectrum: only stationary kernels on numbers do. Use NystroemFeatures."
+            )
         return spectrum
 
     def smoothness(self, column: int) -> float:

@@ -47,13 +47,22 @@ class Jet:
         return Jet(value, slope * self.left, slope * self.right, slope * self.both + bend * self.left * self.right)
 
 
+def whole_power(values: Array, exponent: int) -> Array:
+    """By squaring, in a new array. NumPy's own power is very slow on negative numbers."""
+    if exponent <= 2:
+        return values**exponent
+    out = whole_power(values, exponent // 2)
+    out *= out
+    return out * values if exponent % 2 else out
+
+
 def power_rule(base: Callable[[bool, bool], Array], exponent: int, left: bool, right: bool) -> Array:
     values = base(False, False)
     if not (left or right):
-        return values**exponent
-    out = exponent * values ** (exponent - 1) * base(left, right)
+        return whole_power(values, exponent)
+    out = exponent * whole_power(values, exponent - 1) * base(left, right)
     if left and right and exponent > 1:
-        out += exponent * (exponent - 1) * values ** (exponent - 2) * base(True, False) * base(False, True)
+        out += exponent * (exponent - 1) * whole_power(values, exponent - 2) * base(True, False) * base(False, True)
     return out
 
 

@@ -10,6 +10,7 @@ from numpy.polynomial import Polynomial
 from mercer.engine.formulas import Formula
 from mercer.engine.simd import minimum, sqrt
 from mercer.inputs import Array, Schema
+from mercer.kernels.calculus import whole_power
 from mercer.kernels.radial import Radial
 
 
@@ -79,12 +80,13 @@ class Wendland(Radial):
 
     def profile(self, r: Array) -> Array:
         power, factor, _ = _polynomials(self.dimension, self.order)
-        return np.maximum(1 - r, 0) ** power * np.polyval(factor, np.minimum(r, 1))
+        r = np.minimum(r, 1)
+        return whole_power(1 - r, power) * np.polyval(factor, r)
 
     def slope(self, r2: Array) -> Array:
         power, _, factor = _polynomials(self.dimension, self.order)
         r = np.minimum(np.sqrt(r2), 1)
-        slopes = (r < 1) * (1 - r) ** (power - 1) * np.polyval(factor, r)
+        slopes = (r < 1) * whole_power(1 - r, power - 1) * np.polyval(factor, r)
         return slopes if self.order else slopes / (r + 1e-100)
 
     def _stretch(self, width: int) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mercer.engine.threads import own_threads
 from mercer.engine.tiles import Tile
-from mercer.inputs import Array, Schema, as_seed, as_targets
+from mercer.inputs import KINDS, Array, Schema, as_seed, as_targets
 from mercer.kernels.base import Kernel, read_points
 from mercer.kernels.parameters import Clues
 
@@ -54,7 +54,8 @@ def check_kernel(kernel: Any, X: Any = None, *, random_state: Any = 0) -> Kernel
     ----------
     kernel : a kernel, or a plain function that gives the matrix between two arrays of points.
     X : points like those that it is meant for. A stationary kernel is also tried on shrunk and stretched copies.
-        By default, points of many scales in one, two and three columns are tried, as far as the kernel takes them.
+        By default, points of many scales in one, two and three columns are tried, as far as the kernel takes them;
+        a kernel on objects gets random strings or images.
     """
     if not callable(kernel):
         raise TypeError(f"check_kernel takes a kernel or a function of two arrays of points, not {kernel!r:.60}.")
@@ -82,6 +83,8 @@ def check_kernel(kernel: Any, X: Any = None, *, random_state: Any = 0) -> Kernel
 
 def _layouts(kernel: Any, X: Any, rng: np.random.Generator) -> Iterator[tuple[Schema, list[Array]]]:
     """Sets of points for each choice of columns. The first of each is the most typical."""
+    if X is None and isinstance(kernel, Kernel):
+        X = _objects_for(kernel, rng)
     if X is not None:
         points, schema = read_points(X, kernel)
         if len(points) < 2:
@@ -107,11 +110,30 @@ def _layouts(kernel: Any, X: Any, rng: np.random.Generator) -> Iterator[tuple[Sc
         raise ValueError(f"The kernel refused all the default points, so pass some as X. It said: {refusals[-1]}")
 
 
+def _objects_for(kernel: Kernel, rng: np.random.Generator) -> list[Any] | None:
+    """Random points for a kernel that takes no numbers. A small image serves as a sample too."""
+    kinds = set(KINDS).intersection(*(leaf.takes for leaf in kernel.leaves()))
+    if "numbers" in kinds or not kinds:
+        return None
+    if "text" in kinds:
+        return ["".join(rng.choice(list("ab c"), length)) for length in rng.integers(4, 30, 40)]
+    return list(rng.random((40, 8, 8)) * rng.random((40, 1, 1)))
+
+
 def _matrix_rule(kernel: Any, schema: Schema, typical: Array) -> Callable[[Array, Array], Array]:
     if isinstance(kernel, Kernel):
         bound = kernel.bind(schema, typical)
         return lambda X, Y: bound.gram(X, Y).dense()
-    return lambda X, Y: as_targets(kernel(schema.table(X), schema.table(Y)), len(X), "kernel(X, Y)").reshape(-1, len(Y))
+
+    def matrix(X: Array, Y: Array) -> Array:
+        if not np.ndim(values := kernel(schema.table(X), schema.table(Y))):
+            raise TypeError(
+                "check_kernel needs a function that gives the matrix between two arrays of points. For a k of two "
+                "single points, pass lambda X, Y: scipy.spatial.distance.cdist(X, Y, k)."
+            )
+        return as_targets(values, len(X), "kernel(X, Y)").reshape(-1, len(Y))
+
+    return matrix
 
 
 def _gap(found: Array, expected: Array) -> float:

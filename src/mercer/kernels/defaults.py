@@ -33,7 +33,7 @@ def mixed_kernel(schema: Schema, on_numbers: Leaf, offsets: bool = False, skip: 
 
     for at, known in schema.objects.items():
         _require_default(known, schema.label(at))
-    texts = [at for at, known in schema.objects.items() if _is_free_text(known)]
+    texts = [at for at, known in schema.objects.items() if is_free_text(known)]
     labels = [at for at in schema.objects if at not in texts]
     numbers = [at for at in range(schema.width) if at not in schema.objects and at not in skip]
     factors: list[Kernel] = [replace(on_numbers, columns=named(numbers))] if numbers else []
@@ -43,7 +43,7 @@ def mixed_kernel(schema: Schema, on_numbers: Leaf, offsets: bool = False, skip: 
     return reduce(add, parts + [Substring(columns=named([at]) if schema.width > 1 else None) for at in texts])
 
 
-def _is_free_text(known: Collection) -> bool:
+def is_free_text(known: Collection) -> bool:
     """Categories are short, and repeat."""
     if known.kind == "words" or 2 * len(known.values) > known.rows:
         return True
@@ -59,7 +59,7 @@ def _require_default(known: Collection, label: str) -> None:
     if known.kind != "text" or len(known.values) <= min(_FEW_LABELS, known.rows / 2):
         return
     # Digits that repeat, such as postcodes, were made text on purpose.
-    if _is_free_text(known) or not all(map(str.isdigit, known.values)):
+    if is_free_text(known) or not all(map(str.isdigit, known.values)):
         others = [text for text in known.values if not _QUANTITY.fullmatch(text)]
         if len(others) <= len(known.values) / 10:
             raise ValueError(

@@ -12,7 +12,7 @@ import numpy as np
 from mercer.engine.pairs import Pairs
 from mercer.inputs import KINDS, Array
 from mercer.kernels.base import Term
-from mercer.kernels.calculus import dot_product_rule, power_rule
+from mercer.kernels.calculus import dot_product_rule, power_rule, whole_power
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.spectra import Lines, Spectrum
@@ -97,7 +97,7 @@ class Polynomial(_DotProduct):
 
     def derivatives(self, pairs: Pairs) -> tuple[Array, Callable[[str, Array], Array]]:
         base = self.offset + pairs.inner_products()
-        lower = self.variance * base ** (self.degree - 1)
+        lower = self.variance * whole_power(base, self.degree - 1)
         return lower * base, lambda _, weights: self.degree * self.offset * pairs.total(weights, lower)
 
     def moved(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:

@@ -13,10 +13,12 @@ from mercer.engine.threads import spans
 from mercer.inputs import KINDS, Array, Schema, as_targets
 from mercer.kernels.base import Term, read_points
 from mercer.kernels.calculus import dot_product_rule
+from mercer.kernels.defaults import is_free_text
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.memo import RowMemo
 from mercer.kernels.radial import column_scales
 from mercer.linalg.least_squares import column_basis
+from mercer.objects import code_of
 
 _ROWS_PER_CALL = 1 << 14
 _STEP = 1e-4  # of a column's spread, in central differences
@@ -32,12 +34,14 @@ class Feature(Leaf):
         once. A transformer that is not fitted is fitted to the training rows. `None` stands for the columns themselves.
     whiten : make the features orthonormal over the training rows, so that the RKHS inner product is the mean of f g.
         Once fitted, this is the matrix that φ(x) is multiplied by.
+    categories : without `phi`, the labels of each column of text, which get an indicator each. By default, those seen.
     """
 
+    categories: Any = None
     whiten: Any = False
     phi: Any = field(default=None, kw_only=False)
 
-    settings: ClassVar[tuple[str, ...]] = ("columns", "whiten", "phi")
+    settings: ClassVar[tuple[str, ...]] = ("columns", "categories", "whiten", "phi")
     takes: ClassVar[tuple[str, ...]] = KINDS
 
     def __post_init__(self) -> None:
@@ -59,14 +63,16 @@ class Feature(Leaf):
         return self.having(_memo=RowMemo())
 
     def usual_columns(self, schema: Schema) -> list[int]:
-        return schema.of_kind("numbers", "dates") if self.phi is None else super().usual_columns(schema)
+        return schema.of_kind("numbers", "dates", "text") if self.phi is None else super().usual_columns(schema)
 
     def bound(self, schema: Schema, origin: Array) -> Self:
         self = super().bound(schema, origin)
         chosen = self.positions
         objects = {c: schema.objects[at] for c, at in enumerate(chosen) if at in schema.objects}
         if objects and self.phi is None:
-            raise ValueError("Columns of text or other objects are not features as they are. Give a function phi.")
+            self = self.having(
+                categories=self.categories or [_labels(schema, at) for at in chosen if at in schema.objects]
+            )
         names = schema.names and tuple(schema.names[at] for at in chosen)
         own = Schema(names, tuple(schema.dates[at] for at in chosen), objects)
         # The user's own kernel never remembers: phi may have changed by its next fit.
@@ -79,7 +85,13 @@ class Feature(Leaf):
             return self
         if hasattr(self.phi, "fit") and _is_unfitted(self.phi):
             from sklearn.base import clone
+            from sklearn.utils import get_tags
 
+            if get_tags(self.phi).target_tags.required:
+                raise ValueError(
+                    f"{type(self.phi).__name__} learns from the target, which a kernel does not see. Fit it first, "
+                    "or put it before the model in a Pipeline."
+                )
             self = self.having(phi=clone(self.phi).fit(self._as_given(self.select(X)))).afresh()
         if not np.ndim(self.whiten) and self.whiten:
             self = self.having(whiten=column_basis(self.raw(X)).transform * np.sqrt(len(X)))
@@ -92,7 +104,23 @@ class Feature(Leaf):
     def raw(self, X: Array) -> Array:
         """φ(X), before any whitening."""
         assert self._memo
-        return self.select(X) if self.phi is None else self._memo(self._computed, self.select(X))
+        return self._computed(self.select(X)) if self.phi is None else self._memo(self._computed, self.select(X))
+
+    def column_names(self) -> list[str]:
+        """Without `phi`, what each feature is: the numbers, and then the indicators."""
+        schema = self._schema
+        labels = zip(schema.objects, self.categories or (), strict=True)
+        indicators = [f"{schema.label(at)}[{one}]" for at, known in labels for one in known]
+        return [*map(schema.label, schema.of_kind("numbers", "dates")), *indicators]
+
+    def _with_indicators(self, selected: Array) -> Array:
+        width = selected.shape[1] + sum(map(len, self.categories))
+        require_memory(
+            16 * width * len(selected), f"Keeping {width:,} features", "Use Categorical() in a kernel model."
+        )
+        labels = zip(self._schema.objects, self.categories, strict=True)
+        indicators = [selected[:, [at]] == [code_of(one) for one in known] for at, known in labels]
+        return np.hstack([selected[:, self._schema.of_kind("numbers", "dates")], *indicators])
 
     def result_schema(self, mapped: Array) -> Schema:
         return Schema(None, (False,) * mapped.shape[1])
@@ -104,7 +132,7 @@ class Feature(Leaf):
 
     def _computed(self, selected: Array) -> Array:
         if self.phi is None:
-            return selected
+            return self._with_indicators(selected) if self._schema.objects else selected
         pieces = []
         for rows in spans(len(selected), _ROWS_PER_CALL):
             tick()
@@ -137,7 +165,7 @@ class Feature(Leaf):
 
     @property
     def takes_any_row(self) -> bool:
-        return self.phi is None
+        return self.phi is None and not self._schema.objects
 
     def terms(self) -> list[Term]:
         return [Term(lambda X: np.sqrt(self.variance) * self.embed(X))]
@@ -158,6 +186,15 @@ class Feature(Leaf):
 
     def moved(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
         return self.variance * dot_product_rule(pairs, tangents, left, right)
+
+
+def _labels(schema: Schema, at: int) -> list[str]:
+    if schema.kind(at) != "text" or is_free_text(schema.objects[at]):
+        raise ValueError(
+            f"Column {schema.label(at)!r} holds neither numbers nor short labels that repeat, so its entries are not "
+            "features as they are. Give a function of them, or leave the column out."
+        )
+    return sorted(schema.objects[at].values)
 
 
 def _checked(result: Any, rows: int) -> Array:

@@ -8,17 +8,39 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from mercer.engine.pairs import Pairs
+from mercer.engine.simd import maximum, minimum, sqrt
 from mercer.inputs import Array, Schema
 from mercer.kernels.calculus import Jet, dot_product_rule
 from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.radial import Scaled
 
 
+def _series(function: Callable[[Array], Array]) -> tuple[float, ...]:
+    """The polynomial in 2 cos θ − 1, highest power first, that equals a smooth function of θ from 0 to π/2."""
+    fitted = np.polynomial.Chebyshev.interpolate(lambda u: function(np.arccos((u + 1) / 2)), 18)
+    return tuple(np.polynomial.chebyshev.cheb2poly(fitted.coef)[::-1].tolist())
+
+
+_ANGLE = _series(lambda angle: angle / (np.pi * np.sqrt(2) * np.sin(angle / 2)))
+
+
+def relu_layer(t: Any) -> tuple[Any, Any]:
+    """J(t) and J′(t), from the angle θ = arccos |t|, which is π √(1 − |t|) times a polynomial."""
+    size = minimum(maximum(t, -t), 1.0)
+    u, series = 2.0 * size - 1.0, 0.0 * size
+    for coefficient in _ANGLE:
+        series = series * u + coefficient
+    root = sqrt(1.0 - size)
+    value = maximum(minimum(t, 1.0), 0.0) + root * (sqrt(1.0 + size) * (1 / np.pi) - series * size)
+    return value, 0.5 + (0.5 - root * series) * t / (maximum(t, -t) + 1e-30)
+
+
 class _Network(Scaled):
     """The first layer's inputs have covariance c = bias + z·z′, where z = (x − center) / lengthscale.
 
     Each layer maps c to F(c u u′), and the last result is multiplied by one more u u′. Each u is a function of the
-    point's own a = bias + z·z. Points are embedded as (√bias, z), and as the u's followed by each d log u / da.
+    point's own a = bias + z·z. Points are embedded as (√bias, z), as the u's followed by each d log u / da, and
+    as the squares of the first part.
     """
 
     center: Any = None
@@ -57,12 +79,16 @@ class _Network(Scaled):
         """Each u, and its d log u / da."""
 
     @abstractmethod
-    def _layer(self, t: Array) -> Array:
-        """F."""
+    def _layer(self, t: Array, pairs: Pairs) -> Array:
+        """F. `t` may be overwritten."""
 
     @abstractmethod
-    def _layer_slopes(self, t: Array) -> tuple[Array, Array]:
-        """F′ and F″."""
+    def _layer_and_slope(self, t: Array, pairs: Pairs) -> tuple[Array, Array]:
+        """F and F′."""
+
+    @abstractmethod
+    def _bend(self, t: Array) -> Array:
+        """F″."""
 
     def _inputs(self, X: Array) -> Array:
         scaled = (self.select(X) - (0 if self.center is None else self.center)) / self.lengthscale
@@ -71,52 +97,59 @@ class _Network(Scaled):
     def embed(self, X: Array) -> Any:
         inputs = self._inputs(X)
         multipliers, rates = self._multipliers(np.maximum(np.sum(inputs**2, axis=1), 1e-30))
-        return inputs, np.column_stack([*multipliers, *rates])
+        return inputs, np.column_stack([*multipliers, *rates]), inputs**2
 
     def values(self, pairs: Pairs) -> Array:
         values = pairs.part(0).inner_products()
         for layer in range(self.depth + 1):
             for side in pairs.part(1).sides(layer):
                 values *= side
-            values = self._layer(values) if layer < self.depth else self.variance * values
+            values = self._layer(values, pairs) if layer < self.depth else self.variance * values
         return values
 
-    def _through(self, jet: Jet, own: Pairs, speeds: tuple[Any, Any]) -> tuple[Jet, Array]:
-        """Carry c through the layers, while each point's a moves at its speed. Also gives ∂k/∂c."""
-        gain: Any = self.variance
-        for layer in range(self.depth + 1):
-            both, (left, right) = np.multiply(*own.sides(layer)), own.sides(self.depth + 1 + layer)
-            left, right = left * speeds[0], right * speeds[1]
-            jet, gain = jet * Jet(both, both * left, both * right, both * left * right), gain * both
-            if layer < self.depth:
-                slope, bend = self._layer_slopes(jet.value)
-                jet, gain = jet.through(self._layer(jet.value), slope, bend), gain * slope
-        return jet * Jet(self.variance), gain
-
     def derivatives(self, pairs: Pairs) -> tuple[Array, Callable[[str, Array], Array]]:
-        inputs = pairs.part(0)
-        jet, gain = self._through(Jet(inputs.inner_products()), pairs.part(1), (1.0, 1.0))
-
-        def by_square(weights: Array, c: int) -> Array:
-            """As the square of one coordinate is multiplied by e."""
-            x, y = inputs.sides(c)
-            return pairs.total(weights, x * (gain * y + jet.left * x) + jet.right * y**2)
+        inputs, own, squares = map(pairs.part, range(3))
+        values, layers = inputs.inner_products(), []
+        for layer in range(self.depth + 1):
+            both = np.multiply(*own.sides(layer))
+            t = values * both
+            values, slope = (
+                self._layer_and_slope(t, pairs) if layer < self.depth else (self.variance * t, self.variance)
+            )
+            layers.append((both, t, slope, own.sides(self.depth + 1 + layer)))
 
         def derivative(name: str, weights: Array) -> Array:
+            """Back through the layers to c, a and a′, and so to the logarithm of each coordinate's square."""
+            left: Any = 0.0
+            right: Any = 0.0
+            for both, t, slope, rates in reversed(layers):
+                weights = weights * slope
+                by_logarithm = weights * t
+                left, right = left + by_logarithm * rates[0], right + by_logarithm * rates[1]
+                weights *= both
+            # xy = (x² + y² − (x − y)²) / 2, for which there are fast sums.
+            half, entries = weights / 2, np.repeat(np.arange(inputs.width), 2).reshape(-1, 2)
+            rows = squares.point_totals(left + half, right + half) - inputs.moments(half, np.ones(half.shape), entries)
             if name == "bias":
-                return by_square(weights, 0)
-            rows = -2 * np.vstack([by_square(weights, c) for c in range(1, inputs.width)])
-            return rows if self.learned[name] == "each" else rows.sum(axis=0, keepdims=True)
+                return rows[:1]
+            return -2 * (rows[1:] if self.learned[name] == "each" else rows[1:].sum(axis=0, keepdims=True))
 
-        return jet.value, derivative
+        return values, derivative
 
     def tangents(self, X: Array, directions: Array) -> Any:
         moves = np.pad(self.select(directions) / self.lengthscale, ((0, 0), (1, 0)))
         return moves, 2 * np.sum(moves * self._inputs(X), axis=1, keepdims=True)
 
     def moved(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
-        first = Jet.of(lambda left, right: dot_product_rule(pairs.part(0), tangents.part(0), left, right))
-        return self._through(first, pairs.part(1), tangents.part(1).sides(0))[0].entry(left, right)
+        jet = Jet.of(lambda left, right: dot_product_rule(pairs.part(0), tangents.part(0), left, right))
+        own, speeds = pairs.part(1), tangents.part(1).sides(0)  # of each point's a
+        for layer in range(self.depth + 1):
+            both, rates = np.multiply(*own.sides(layer)), own.sides(self.depth + 1 + layer)
+            first, second = rates[0] * speeds[0], rates[1] * speeds[1]
+            jet = jet * Jet(both, both * first, both * second, both * first * second)
+            if layer < self.depth:
+                jet = jet.through(*self._layer_and_slope(jet.value, pairs), self._bend(jet.value))
+        return self.variance * jet.entry(left, right)
 
 
 class ArcCosine(_Network):
@@ -142,13 +175,14 @@ class ArcCosine(_Network):
         between = self.depth - 1
         return [own**-0.5, *[own**0] * between, own**0.5], [-0.5 / own, *[0 * own] * between, 0.5 / own]
 
-    def _layer(self, t: Array) -> Array:
-        t = np.clip(t, -1, 1)
-        return (np.sqrt((1 - t) * (1 + t)) + np.arccos(-t) * t) / np.pi
+    def _layer(self, t: Array, pairs: Pairs) -> Array:
+        return pairs.values(relu_layer, np.ascontiguousarray(t), 1.0)
 
-    def _layer_slopes(self, t: Array) -> tuple[Array, Array]:
-        t = np.clip(t, -1, 1)
-        return np.arccos(-t) / np.pi, 1 / (np.pi * np.sqrt(np.maximum(1 - t**2, 1e-15)))
+    def _layer_and_slope(self, t: Array, pairs: Pairs) -> tuple[Array, Array]:
+        return pairs.values_and_slopes(relu_layer, t.copy(), 1.0)
+
+    def _bend(self, t: Array) -> Array:
+        return 1 / (np.pi * np.sqrt(np.maximum(1 - t**2, 1e-15)))
 
 
 class ArcSine(_Network):
@@ -173,13 +207,18 @@ class ArcSine(_Network):
         for _ in range(self.depth):
             multipliers.append((own + 0.5) ** -0.5)
             rates.append(-speed / (1 + 2 * own))
-            own, speed = self._layer(own / (own + 0.5)), speed * 4 / (np.pi * (1 + 2 * own) * np.sqrt(1 + 4 * own))
+            speed = speed * 4 / (np.pi * (1 + 2 * own) * np.sqrt(1 + 4 * own))
+            own = self._layer(own / (own + 0.5))
         return [*multipliers, own**0], [*rates, 0 * own]
 
-    def _layer(self, t: Array) -> Array:
-        return 2 / np.pi * np.arcsin(np.clip(t, -1, 1))
+    def _layer(self, t: Array, pairs: Pairs | None = None) -> Array:
+        np.arcsin(np.clip(t, -1, 1, out=t), out=t)
+        t *= 2 / np.pi
+        return t
 
-    def _layer_slopes(self, t: Array) -> tuple[Array, Array]:
+    def _layer_and_slope(self, t: Array, pairs: Pairs) -> tuple[Array, Array]:
+        return self._layer(t.copy()), 2 / np.pi / np.sqrt(np.maximum(1 - t**2, 1e-15))
+
+    def _bend(self, t: Array) -> Array:
         rest = np.maximum(1 - t**2, 1e-15)
-        slope = 2 / (np.pi * np.sqrt(rest))
-        return slope, slope * t / rest
+        return 2 / np.pi * t / (rest * np.sqrt(rest))

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from mercer.inputs import Schema
 from mercer.kernels import Kernel
 from mercer.objects import compared_once
-from mercer.solvers import Solver
+from mercer.solvers import LowRank, Solver
 
 
 class Estimator(BaseEstimator):
@@ -39,10 +39,12 @@ def as_kernel(kernel: Any) -> Kernel | None:
     return kernel and kernel.afresh()
 
 
-def as_solver(solver: Any) -> Solver | None:
-    """`None` stands for the automatic choice."""
+def as_solver(solver: Any, schema: Schema | None = None) -> Solver | None:
+    """`None` stands for the automatic choice. Any points in it are read like those with this schema."""
     if not isinstance(solver, Solver) and solver != "auto":
         raise ValueError(f'solver must be "auto" or one from mercer.solvers, such as solvers.Dense(), not {solver!r}.')
+    if schema and isinstance(solver, LowRank):
+        return solver.reading(schema)
     return solver if isinstance(solver, Solver) else None
 
 

@@ -19,6 +19,8 @@ from mercer.linalg.least_squares import centred_triangle
 from mercer.models.base import Estimator, forget_fit, remember_columns
 from mercer.spaces.functions import Expansion, Function
 
+_MOST_LINES = 30
+
 
 class BayesianLinearModel(RegressorMixin, Estimator):
     """y = b + φ(x)·w + e, with weights w ~ N(0, prior), a flat prior on b, and noise e ~ N(0, noise).
@@ -28,7 +30,7 @@ class BayesianLinearModel(RegressorMixin, Estimator):
 
     Parameters
     ----------
-    basis : φ, in any form that `kernels.Feature` takes. By default, the columns themselves.
+    basis : φ, in any form that `kernels.Feature` takes. By default, the columns, with indicators for categories.
     prior : a variance for all weights, one for each, or their covariance matrix. When it is left out, one variance is
         learned; without a basis, it is that of each column's effect, so that units do not matter.
     noise : the variance of e.
@@ -47,7 +49,7 @@ class BayesianLinearModel(RegressorMixin, Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`sample_weight` counts repeats of a row."""
         kernel = Feature(self.basis)
-        points, schema = as_points(X) if self.basis is None else read_points(X, kernel)
+        points, schema = read_points(X, kernel)
         weights = np.array(as_weights(sample_weight, len(points)))
         y = column_or_1d(as_targets(y, len(points)), warn=True)
         if self.noise is not None:
@@ -58,7 +60,7 @@ class BayesianLinearModel(RegressorMixin, Estimator):
             width = (design := kernel.embed(points)).shape[1]
             require_memory(56 * width**2, f"The posterior of {width:,} weights", "Use GPRegressor(Feature(basis)).")
             triangle, means = centred_triangle(design, y, weights, bool(self.fit_intercept))
-            root, variance = self._prior_root(triangle[:, :-1], weights.sum())
+            root, variance = self._prior_root(triangle[:, :-1], weights.sum(), schema.width - len(schema.objects))
             triangle[:, :-1] = triangle[:, :-1] @ root if np.ndim(root) else triangle[:, :-1]
             evidence = WeightEvidence(triangle, weights.sum() - bool(self.fit_intercept), float(weights @ y**2))
             variance, self.noise_ = evidence.learn(variance, self.noise)
@@ -69,13 +71,14 @@ class BayesianLinearModel(RegressorMixin, Estimator):
         self._level_sd = bool(self.fit_intercept) * float(np.sqrt(self.noise_ / weights.sum()))
         self.kernel_ = self._kernel = kernel.having(variance=variance, whiten=root if np.ndim(root) else False)
         self.log_marginal_likelihood_ = evidence.log_likelihood(variance, self.noise_)
-        self.X_train_, self._weights = design if self.basis is None else points.copy(), weights
+        self._train, self._weights = points.copy(), weights
         return self
 
-    def _prior_root(self, triangle: Array, rows: float) -> tuple[Any, float | None]:
+    def _prior_root(self, triangle: Array, rows: float, numbers: int) -> tuple[Any, float | None]:
         """R and s such that the prior is s R Rᵀ. `None` leaves s to be learned."""
         if self.prior is None:
             spreads = np.linalg.norm(triangle, axis=0) / np.sqrt(rows)
+            spreads[numbers:] = 1.0  # a rare category's effect is no larger than a common one's
             return (np.diag(1 / np.where(spreads > 0, spreads, np.inf)) if self.basis is None else 1.0), None
         check_positive(self.prior, "prior", most_dimensions=2)
         if not np.ndim(self.prior):
@@ -83,6 +86,10 @@ class BayesianLinearModel(RegressorMixin, Estimator):
         if len(self.prior) != triangle.shape[1]:
             raise ValueError(f"prior is for {len(self.prior)} weights, but there are {triangle.shape[1]} features.")
         return np.linalg.cholesky(np.diag(self.prior) if np.ndim(self.prior) == 1 else self.prior), 1.0
+
+    @property
+    def X_train_(self) -> Any:
+        return self.schema_.shown(self._train)
 
     @property
     def intercept_(self) -> float:
@@ -100,19 +107,19 @@ class BayesianLinearModel(RegressorMixin, Estimator):
 
     @cached_property
     def _kernel(self) -> Feature:
-        return self.kernel_.bind(self.schema_, self.X_train_)
+        return self.kernel_.bind(self.schema_, self._train)
 
     @cached_property
     def function_(self) -> Expansion:
         """The posterior mean, as a function."""
         kernel, coef, intercept = self._kernel, self.coef_, self.intercept_
         direction = np.dot(kernel.whiten, self._dual) if np.ndim(kernel.whiten) else self._dual
-        weights = self._weights * ((kernel.raw(self.X_train_) - self._means) @ direction)
+        weights = self._weights * ((kernel.raw(self._train) - self._means) @ direction)
 
         def evaluate(X: Array) -> Array:
             return kernel.raw(X).reshape(-1, len(coef)) @ coef
 
-        return Expansion(kernel, self.schema_, self.X_train_, weights, lambda X: np.full(len(X), intercept), evaluate)
+        return Expansion(kernel, self.schema_, self._train, weights, lambda X: np.full(len(X), intercept), evaluate)
 
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False, latent: bool = False) -> Any:
         """The posterior mean, and on request the sd or covariance of new observations. `latent` leaves out noise."""
@@ -129,6 +136,31 @@ class BayesianLinearModel(RegressorMixin, Estimator):
             return mean, np.sqrt(np.sum(loadings**2, axis=1) + self._level_sd**2 + noise)
         require_memory(24 * len(mean) ** 2, f"The covariance of {len(mean):,} points", "Ask for sds or draws instead.")
         return mean, loadings @ loadings.T + self._level_sd**2 + noise * np.eye(len(mean))
+
+    def summary(self) -> str:
+        """The prior, the noise, and each weight's posterior mean and sd."""
+        check_is_fitted(self)
+        names = self._feature_names()
+        prior = f"variance {self.prior_:.4g}" if not np.ndim(self.prior_) else "a variance for each weight"
+        facts = [
+            ("Prior", f"{prior} ({'learned' if self.prior is None else 'given'})"),
+            ("Noise", f"variance {self.noise_:.4g} ({'learned' if self.noise is None else 'given'})"),
+            ("Log likelihood", f"{self.log_marginal_likelihood_:.6g}"),
+        ]
+        if self.fit_intercept:
+            sd = np.hypot(self._level_sd, np.linalg.norm(self._means @ self._spread))
+            facts.append(("Intercept", f"{self.intercept_:.6g} ± {sd:.3g}"))
+        sds = np.linalg.norm(self._spread, axis=1)
+        facts += [(name, f"{mean:.6g} ± {sd:.3g}") for name, mean, sd in zip(names, self.coef_, sds, strict=True)]
+        width = max(len(name) for name, _ in facts) + 2
+        lines = [f"{name:<{width}}{fact}" for name, fact in facts[:_MOST_LINES]]
+        rest = [f"and {len(facts) - _MOST_LINES:,} more weights, in coef_"] * (len(facts) > _MOST_LINES)
+        return "\n".join([type(self).__name__, *lines, *rest])
+
+    def _feature_names(self) -> list[str]:
+        if self.basis is None:
+            return self._kernel.column_names()
+        return [f"φ{at}" for at in range(len(self.coef_))]
 
     def sample_functions(self, n: int | None = None, random_state: Any = None) -> Function:
         """A posterior draw, as a function that can be called anywhere. With `n`, it has a column for each draw."""

@@ -40,19 +40,16 @@ class Machines:
                 f'A support vector machine cannot use {solver!r}. Its solver is "auto", solvers.Dense() for the exact '
                 "dual, or solvers.LowRank()."
             )
-        self.kernel, self.X, self.solver, self.tolerance, self.budget, self.seed = (
-            kernel,
-            X,
-            solver,
-            tolerance,
-            budget,
-            seed,
-        )
+        self.kernel, self.X, self.solver = kernel, X, solver
+        self.tolerance, self.budget, self.seed = tolerance, budget, seed
         self.evaluator, self.points, self._stop = Evaluator(kernel, len(X) <= _SMALL), kernel.embed(X), Event()
         with np.errstate(over="ignore", invalid="ignore"):
             self.diagonal = Gram(kernel, self.points).diagonal()
         if not np.isfinite(self.diagonal).all():
             raise ValueError(f"{kernel.expression(4)} overflows on these points. Rescale the columns.")
+
+    def under(self, kernel: Kernel) -> "Machines":
+        return Machines(kernel, self.X, self.solver, self.tolerance, self.budget, self.seed)
 
     def variance(self) -> float:
         """The mean squared distance of the points from their centre, in the kernel's feature space."""

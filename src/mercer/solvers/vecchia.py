@@ -1,6 +1,6 @@
 """The solvers that combine neighbours with a low-rank part, and how they divide up the sites."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, replace, replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from mercer.engine.memory import cache_budget, require_memory
 from mercer.engine.threads import spans
 from mercer.engine.tree import Tree
-from mercer.inputs import Array, as_points
+from mercer.inputs import Array, Schema, as_points
 from mercer.kernels import Kernel
 from mercer.solvers.base import Plan, Solver
 from mercer.solvers.conditionals import Piece
@@ -93,6 +93,8 @@ class LowRank(_Structured):
     rank: int | None = None
     centers: Any = field(default=None, repr=False)
     exact_mean: bool = False
+    _columns: Schema | None = field(default=None, repr=False, compare=False)
+    """Once the centres have been read: their columns, which hold any objects among them."""
 
     def __post_init__(self) -> None:
         _require_count("rank", 1 if self.rank is None else self.rank, 1)
@@ -100,6 +102,13 @@ class LowRank(_Structured):
             raise ValueError("Give LowRank a rank or centers, not both.")
         if self.centers is not None and not len(self.centers):
             raise ValueError("centers must hold at least one point.")
+
+    def reading(self, schema: Schema) -> "LowRank":
+        """With the centres as points of a model that has these columns."""
+        if self.centers is None or self._columns:
+            return self
+        centres = as_points(self.centers, schema, "LowRank, for its centers,")[0]
+        return replace(self, centers=centres, _columns=schema.holding(centres))
 
     def plan(self, sites: Sites, kernel: Kernel, noise: float, seed: int, budget: int | None = None) -> Plan:
         rank = min(self.rank or MOST_RANK, len(sites)) if self.centers is None else len(self.centers)

@@ -101,7 +101,11 @@ class FittedGP(Estimator):
         return sites.jitter if (self.noise_ * sites.share + sites.known < sites.jitter).any() else 0.0
 
     @property
-    def X_train_(self) -> Array:
+    def X_train_(self) -> Any:
+        return self.schema_.shown(self._train)
+
+    @property
+    def _train(self) -> Array:
         return self._merged.X
 
     @property
@@ -191,7 +195,7 @@ class FittedGP(Estimator):
             atoms = functional.atoms(self._posterior.kernel, self.schema_)
             if not (return_std or return_cov):
                 return atoms.arranged(atoms.apply(self.function_))
-            design = atoms.apply_to_trend(self._trend.basis, self.X_train_)
+            design = atoms.apply_to_trend(self._trend.basis, self._train)
             covariance = self._kriging.influence(atoms, design)[0] if return_cov else None
             mean, variance, _ = self._with_doubt(moments)
         mean = atoms.arranged(self._shaped(mean))
@@ -204,7 +208,7 @@ class FittedGP(Estimator):
         mean, plain = moments(self._posterior)
         squared, shared = self.target_scale_**2, self.noise_
         variance = np.outer(plain, squared)
-        if share := share_of_averaging(len(self.X_train_)) * bool(self._parameters.draws):
+        if share := share_of_averaging(len(self._train)) * bool(self._parameters.draws):
             averaged, mean_noise = np.zeros(mean.shape), 0.0
             for weight, posterior in self._alternatives:
                 other, spread = moments(posterior)
@@ -227,8 +231,10 @@ class FittedGP(Estimator):
 
     @property
     def _typical_row_noise(self) -> float:
-        rows, varying = self._rows, varying_variances(self._parameters, self.schema_, self._rows.X)
-        given = np.where(rows.noise > varying * (1 + 1e-9), rows.noise - varying, 0.0)
+        rows, given = self._rows, self._rows.noise
+        if self._parameters.varying_noise:
+            varying = varying_variances(self._parameters, self.schema_, rows.X)
+            given = np.where(given > varying * (1 + 1e-9), given - varying, 0.0)
         return float(np.average(given - self._input_effects[:, 1], weights=rows.weights))
 
 

@@ -96,7 +96,7 @@ class FunctionalGP(Estimator):
         if len(base.target_scale_) > 1:
             raise ValueError("Conditioning on functionals takes a model with one target. Fit one for each.")
         self._base, self._trend, self.kernel_ = _snapshot(base), base._trend, base.kernel_
-        self._start(base.schema_, base.X_train_)
+        self._start(base.schema_, base._train)
         return self._observe(entries) if entries else self
 
     def condition(self, functionals: Any, values: Any, noise: Any = 0.0) -> Self:
@@ -169,7 +169,7 @@ class FunctionalGP(Estimator):
         change = self._expansion(atoms.points, found.atom_weights, lambda X: trend.basis(X) @ found.coefficients)
         change.directions = atoms.directions
         if self._base:
-            change += self._expansion(self._base.X_train_, found.site_weights)
+            change += self._expansion(self._base._train, found.site_weights)
         return self._earlier_mean + change
 
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:

@@ -109,7 +109,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
     def _posed(self, merged: Merged, schema: Schema) -> tuple[Problem, Kernel | None]:
         kernel = as_kernel(self.kernel) or mixed_kernel(schema, Matern(nu=2.5), True, covariates(self.trend, schema))
         asked = with_drift(self.trend, kernel, schema)
-        return Problem(merged, schema, asked, as_solver(self.solver), as_seed(self.random_state)), kernel
+        return Problem(merged, schema, asked, as_solver(self.solver, schema), as_seed(self.random_state)), kernel
 
     def _learn_latent(self, rows: Observations, exposure: Array, schema: Schema, likelihood: Likelihood) -> None:
         problem, kernel = self._posed(Merged(rows, 1.0), schema)
@@ -158,7 +158,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
         rows = self._rows.joined(input_noise.corrected(more, effects))
         merging = self.noise_ if rows.noise.any() else self._merging
         schema = self.schema_.holding(rows.X)
-        problem = Problem(Merged(rows, merging), schema, self._trend.asked, as_solver(self.solver), self._seed)
+        problem = Problem(Merged(rows, merging), schema, self._trend.asked, as_solver(self.solver, schema), self._seed)
         with progress("Updating"), own_threads():
             trend, parameters, posterior = conditioned(problem, self._parameters)
         for stale in ("_alternatives", "_kriging"):

@@ -90,7 +90,7 @@ class LinearModel(LinearEstimator):
                 raise ValueError("A kernel describes Gaussian errors, and goes with no likelihood, robust or between.")
             response = design.response(X, y, len(columns))
             kernel, points, schema = kernel_inputs(kernel, X, self.formula is not None)
-            settings = self._noise(), as_solver(self.solver), as_seed(self.random_state)
+            settings = self._noise(), as_solver(self.solver, schema), as_seed(self.random_state)
             with progress("Fitting"):
                 fit, correlation = fit_correlated(rows, response[used], kernel, points[used], schema, *settings)
         elif self.noise is not None:

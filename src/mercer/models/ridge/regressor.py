@@ -69,8 +69,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`sample_weight` counts repeats of a row."""
         kernel, seed = as_kernel(self.kernel), as_seed(self.random_state)
-        solver = None if isinstance(self.solver, Primal) else as_solver(self.solver)
         points, schema = read_points(X, kernel)
+        solver = None if isinstance(self.solver, Primal) else as_solver(self.solver, schema)
         kernel = kernel or mixed_kernel(schema, Matern(nu=2.5), offsets=True)
         rows = Observations.checked(points, y, sample_weight)
         alphas, bound, targets = self._alphas(rows.y.shape[1]), self._bound(), rows.y.shape[1]
@@ -117,7 +117,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
 
     @cached_property
     def _kernel(self) -> Kernel:
-        return self.kernel_.bind(self.schema_, self.X_train_)
+        return self.kernel_.bind(self.schema_, self._train)
 
     @cached_property
     def _posteriors(self) -> list[Posterior]:
@@ -128,7 +128,11 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         ]
 
     @property
-    def X_train_(self) -> Array:
+    def X_train_(self) -> Any:
+        return self.schema_.shown(self._train)
+
+    @property
+    def _train(self) -> Array:
         return self._fitting.sites.X
 
     @property
@@ -147,7 +151,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
     @property
     def function_(self) -> Expansion:
         """The fit, as a function. Its norm leaves out the intercept."""
-        kernel, points, fit = self._kernel, self.X_train_, self._fits[0]
+        kernel, points, fit = self._kernel, self._train, self._fits[0]
         if isinstance(fit, PathFit):
             weights = fit.weights
         else:
@@ -158,7 +162,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
     def _sums(self) -> Any:
         """The function without its intercept, by a rule that a later fit does not change."""
         if isinstance(fit := self._fits[0], PathFit):
-            return partial(fit.sums, self._kernel, self.X_train_)
+            return partial(fit.sums, self._kernel, self._train)
         return partial(_means, self._posteriors)
 
     def predict(self, X: Any) -> Array:
@@ -184,7 +188,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
     def summary(self) -> str:
         """The kernel, penalty, intercept and solver, and how accurate any approximation is."""
         check_is_fitted(self)
-        schema, rows, sites = self.schema_, int(np.sum(self._rows.weights > 0)), len(self.X_train_)
+        schema, rows, sites = self.schema_, int(np.sum(self._rows.weights > 0)), len(self._train)
         counted = f"{rows:,} row{'s' * (rows != 1)}" + f", {sites:,} of them distinct" * (sites != rows)
         of = f" for {', '.join(self.target_names_)}" if self.target_names_ else ""
         facts = {

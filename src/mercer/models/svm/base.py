@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -13,8 +13,8 @@ from mercer.engine.evaluator import Evaluator
 from mercer.engine.memory import require_memory
 from mercer.engine.progress import progress
 from mercer.engine.threads import own_threads, spans
-from mercer.inputs import Array, Schema, as_points, warn
-from mercer.kernels import Kernel
+from mercer.inputs import Array, Schema, as_points, as_seed, warn
+from mercer.kernels import Kernel, Linear
 from mercer.kernels.base import read_points
 from mercer.models.base import Estimator, as_solver, forget_fit, remember_columns, reusing
 from mercer.models.svm.examples import Examples
@@ -51,11 +51,8 @@ class SupportVectorMachine(Estimator):
 
     @contextmanager
     def _fitting(self, X: Array, schema: Schema, labels: Array, weights: Array) -> Iterator[tuple[Examples, Machines]]:
-        solver = as_solver(self.solver)
-        if isinstance(solver, LowRank) and solver.centers is not None:
-            solver = replace(solver, centers=as_points(solver.centers, schema, "LowRank")[0])
-        state = self.random_state
-        seed = int(state.randint(2**31) if hasattr(state, "randint") else np.random.default_rng(state).integers(2**31))
+        solver = as_solver(self.solver, schema)
+        seed = int(np.random.default_rng(as_seed(self.random_state)).integers(2**31))
         budget = 2**20 * self.cache_size
         try:
             with progress(f"Fitting {type(self).__name__}"), own_threads(), reusing(schema, solver, budget):
@@ -66,7 +63,7 @@ class SupportVectorMachine(Estimator):
             forget_fit(self)
             raise
         # Only the objects that prediction needs are kept.
-        remember_columns(self, schema.holding(np.vstack([self.support_vectors_, *(one.points for one in self.parts_)])))
+        remember_columns(self, schema.holding(np.vstack([self._support_points, *(one.points for one in self.parts_)])))
 
     def _keep(
         self,
@@ -98,7 +95,7 @@ class SupportVectorMachine(Estimator):
         support = np.flatnonzero(np.count_nonzero(beta, axis=0)[examples.places])
         support = support[np.argsort(groups[examples.places[support]], kind="stable")]
         places = examples.places[support]
-        self.support_, self.support_vectors_ = examples.rows[support], examples.X[places]
+        self.support_, self._support_points = examples.rows[support], examples.X[places]
         self.n_support_ = np.bincount(groups[places], minlength=groups.max() + 1)
         self.dual_coef_ = beta[:, places] * examples.shares[support]
         self.intercept_ = scale * np.array([solution.intercept for solution in solutions])
@@ -120,10 +117,22 @@ class SupportVectorMachine(Estimator):
         return hasattr(self, "schema_")
 
     @property
+    def support_vectors_(self) -> Any:
+        check_is_fitted(self)
+        return self.schema_.shown(self._support_points)
+
+    @property
+    def coef_(self) -> Array:
+        """Under `Linear`, each machine's slope in each column."""
+        if not isinstance(kernel := self._bound_kernel(), Linear):
+            raise AttributeError("Only the kernel Linear() has coef_. For others, use function_.gradient(points).")
+        return _sums(kernel, self.parts_, len(self.intercept_), np.eye(self.schema_.width)).T
+
+    @property
     def function_(self) -> Expansion:
         """f + b. With more than two classes it has a column for each pair."""
         kernel, single = self._bound_kernel(), len(self.intercept_) == 1
-        points = np.concatenate([self.support_vectors_[:0], *(part.points for part in self.parts_)])
+        points = np.concatenate([self._support_points[:0], *(part.points for part in self.parts_)])
         require_memory(8 * len(points) * len(self.intercept_), "function_", "Use decision_function, which needs less.")
         weights, start = np.zeros((len(points), len(self.intercept_))), 0
         for part in self.parts_:
@@ -140,7 +149,7 @@ class SupportVectorMachine(Estimator):
 
     def _bound_kernel(self) -> Kernel:
         check_is_fitted(self)
-        return self.kernel_.bind(self.schema_, self.support_vectors_)
+        return self.kernel_.bind(self.schema_, self._support_points)
 
     def _evaluate(self, X: Any, finish: Callable[[Array], Array] = lambda values: values[:, 0]) -> Array:
         """`finish` of every machine's f + b, for as many rows at a time as memory likes."""

@@ -33,7 +33,7 @@ class SVC(ClassifierMixin, PenalisedMachine):
     Parameters
     ----------
     kernel : by default an RBF kernel. Length scales that are left out come from the columns' spread.
-    C : the weight of the loss. By default it is chosen by validation.
+    C : the weight of the loss. By default validation chooses it, and may shorten those length scales.
     penalty : λ = 1 / C instead, for the form Σ loss + (λ/2)‖f‖².
     class_weight : a factor for each class's weights, by label, or "balanced" to give each class the same total.
     probability : calibrate `predict_proba`, at the cost of five more fits.
@@ -91,7 +91,7 @@ class SVC(ClassifierMixin, PenalisedMachine):
         with self._fitting(X, schema, codes, weights) as (examples, machines):
             self.classes_, self.class_weight_ = classes[present], factors[present]
             folds = deal(examples.labels)
-            duals = self._weighed(
+            machines, duals = self._weighed(
                 machines, _pairs(examples.labels, examples.weights), folds, examples.weights, _mistakes
             )
             self._keep(examples, duals, machines.solve(duals), examples.labels)

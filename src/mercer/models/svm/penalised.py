@@ -6,7 +6,7 @@ import numpy as np
 
 from mercer.inputs import Array
 from mercer.models.svm.base import SupportVectorMachine, require_number
-from mercer.models.svm.validation import Loss, choose_C
+from mercer.models.svm.validation import Loss, Validation
 from mercer.solvers.dual import Dual
 from mercer.solvers.machines import Machines
 
@@ -24,14 +24,14 @@ class PenalisedMachine(SupportVectorMachine):
 
     def _weighed(
         self, machines: Machines, duals: Sequence[Dual], folds: Array, weights: Array, loss: Loss, scale: float = 1.0
-    ) -> list[Dual]:
-        """The duals of C = 1, at the C that was given or that validates best. Their targets are in units of `scale`."""
+    ) -> tuple[Machines, list[Dual]]:
+        """Machines and duals as given, or that validate best. `duals` have C = 1 and targets in units of `scale`."""
         C, path = self._given_C(), np.empty((0, 2))
         if C is None:
-            C, path = choose_C(machines, duals, folds, float(weights.mean()), loss)
-            C *= scale
-        self.C_, self.path_ = C, scale * path
-        return [dual.scaled(C / scale) for dual in duals]
+            best = Validation(duals, folds, float(weights.mean()), loss).choose(machines)
+            machines, C, path = best.machines, float(scale * best.C), best.path
+        self.kernel_, self.C_, self.path_ = machines.kernel, C, scale * path
+        return machines, [dual.scaled(C / scale) for dual in duals]
 
     def _settings(self) -> dict[str, str]:
         source = "given" if self._given_C() else f"the best of {len(self.path_)} by validation"

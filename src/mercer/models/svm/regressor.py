@@ -57,7 +57,7 @@ class SVR(RegressorMixin, PenalisedMachine):
             targets, weights = (examples.labels - centre) / scale, examples.weights
             groups = np.zeros(len(examples), np.intp)
             dual = Dual(np.arange(len(examples)), targets, -weights, weights, self.epsilon_ / scale)
-            duals = self._weighed(machines, [dual], deal(groups), weights, _distances, scale)
+            machines, duals = self._weighed(machines, [dual], deal(groups), weights, _distances, scale)
             self._keep(examples, duals, machines.solve(duals), groups, scale)
             self.intercept_ += centre
         return self

@@ -1,11 +1,13 @@
-"""Cross-validation of duals: the choice of C, and decision values on rows that were held out."""
+"""Cross-validation of duals: the choice of C and the length scale, and decision values on rows that were held out."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from mercer.engine.progress import tick
+from mercer.inference.spread import finer
 from mercer.inputs import Array
 from mercer.solvers.dual import Dual, Solution
 from mercer.solvers.machines import SAMPLE, Machines
@@ -15,8 +17,10 @@ Loss: TypeAlias = Callable[[Array, Array], Array]
 
 FOLDS = 5
 _ENOUGH_HELD_OUT = 2000
-_STEP, _FIRST, _PAST_PLATEAU, _LAST = 4.0, -2, 2, 8  # C runs over powers of the step, in its natural unit
-_WORTHWHILE = 0.005
+_STEP, _POWERS = 4.0, range(-2, 9)  # C runs over these powers of the step, in its natural unit
+_COSTLY, _REAL_GAIN = 100, 0.03  # the solver's steps for each row, and a share of the loss
+_MODERATE, _PAST_PLATEAU = 1, 2
+_WORTHWHILE, _TOO_FINE = 0.005, 1.3  # scales that are all far too long differ by less than this factor in loss
 
 
 def deal(groups: Array) -> Array:
@@ -37,36 +41,80 @@ def split(duals: Sequence[Dual], folds: Array, count: int = FOLDS) -> list[tuple
     return parts
 
 
-def choose_C(machines: Machines, duals: Sequence[Dual], folds: Array, weight: float, loss: Loss) -> tuple[float, Array]:
-    """The C with the least held-out loss, and the path as rows of C and mean loss.
+@dataclass(frozen=True)
+class Trial:
+    """The best C for one kernel."""
 
-    `duals` are those of C = 1, and `weight` is an example's mean weight. Each C starts from the last one's solutions.
-    """
-    count = min(FOLDS, -(-_ENOUGH_HELD_OUT * FOLDS // len(folds)))
-    parts, unit = split(duals, folds, count), 1 / (weight * machines.variance())
-    if not parts:
-        return unit, np.empty((0, 2))
-    starts: list[Array | None] = [None] * len(parts)
-    total = sum(float(np.sum(held.upper - held.lower)) for _, _, held in parts)
-    path, best, patience = [], 0, 2 if count == FOLDS else 1
-    for at, power in enumerate(range(_FIRST, _LAST + 1)):
-        C = unit * _STEP**power
-        tick(f"choosing C, step {at + 1}")
-        fitted = [dual.scaled(C) for _, dual, _ in parts]
-        solutions = machines.solve_exactly(fitted, starts)
-        cost = sum(
-            loss(held.targets, machines.values(dual, solution, held.rows)) @ (held.upper - held.lower)
-            for (_, dual, held), solution in zip(parts, solutions, strict=True)
-        )
-        path.append((C, cost / total))
-        if path[at][1] < (1 - _WORTHWHILE) * path[best][1]:
-            best = at
-        # While C is small, a rare class is never predicted and the loss stands still, so that is no reason to stop.
-        stalled = at - best >= patience and power >= (_PAST_PLATEAU if best else _PAST_PLATEAU + 1)
-        if stalled or not all(solution.converged for solution in solutions):
-            break
-        starts = [_stretched(dual, solution) for dual, solution in zip(fitted, solutions, strict=True)]
-    return path[best][0], np.array(path)
+    machines: Machines
+    C: float
+    costs: Array
+    """Each held-out row's share of the mean loss."""
+    path: Array
+    """A row for each C that was tried, with its mean loss."""
+
+    def beats(self, other: "Trial") -> bool:
+        """By more than chance would."""
+        gains = other.costs - self.costs
+        return bool(gains.sum() > max(2 * np.linalg.norm(gains), _WORTHWHILE * other.costs.sum()))
+
+
+class Validation:
+    """`duals` are those of C = 1, and `weight` is an example's mean weight."""
+
+    def __init__(self, duals: Sequence[Dual], folds: Array, weight: float, loss: Loss) -> None:
+        count = min(FOLDS, -(-_ENOUGH_HELD_OUT * FOLDS // len(folds)))
+        self.parts, self.patience = split(duals, folds, count), 2 if count == FOLDS else 1
+        self.weight, self.loss = weight, loss
+
+    def choose(self, machines: Machines) -> Trial:
+        """The best C, with shorter length scales than the kernel's if those are open and clearly do better."""
+        if not self.parts:
+            return Trial(machines, self._unit(machines), np.empty(0), np.empty((0, 2)))
+        # One moderate C compares the scales, since a large C is slow under a scale that is too long.
+        candidates = [machines, *map(machines.under, finer(machines.kernel, min(len(machines.X), SAMPLE)))]
+        trials: list[Trial] = []
+        best = 0
+        for at, candidate in enumerate(candidates if len(candidates) > 1 else []):
+            trials.append(self._path(candidate, [_MODERATE]))
+            if trials[at].beats(trials[best]):
+                best = at
+            elif trials[at].costs.sum() > _TOO_FINE * trials[best].costs.sum():
+                break
+        chosen = self._path(candidates[best], _POWERS)
+        if best:  # a larger C may make up for the longer scale
+            return min(self._path(candidates[best - 1], _POWERS), chosen, key=lambda trial: trial.costs.sum())
+        return chosen
+
+    def _unit(self, machines: Machines) -> float:
+        return 1 / (self.weight * machines.variance())
+
+    def _path(self, machines: Machines, powers: Sequence[int]) -> Trial:
+        """Each C starts from the last one's solutions."""
+        starts: list[Array | None] = [None] * len(self.parts)
+        shares = np.concatenate([held.upper - held.lower for _, _, held in self.parts])
+        path, costs, best, unit = [], [], 0, self._unit(machines)
+        for at, power in enumerate(powers):
+            C = unit * _STEP**power
+            tick(f"validating, at C step {at + 1}")
+            fitted = [dual.scaled(C) for _, dual, _ in self.parts]
+            solutions = machines.solve_exactly(fitted, starts)
+            losses = [
+                self.loss(held.targets, machines.values(dual, solution, held.rows))
+                for (_, dual, held), solution in zip(self.parts, solutions, strict=True)
+            ]
+            costs.append(np.concatenate(losses) * shares / shares.sum())
+            path.append((C, costs[at].sum()))
+            if path[at][1] < (1 - _WORTHWHILE) * path[best][1]:
+                best = at
+            # While C is small, a rare class is never predicted and the loss stands still, which is no reason to stop.
+            stalled = at - best >= self.patience and power >= (_PAST_PLATEAU if best else _PAST_PLATEAU + 1)
+            # Once steps are costly, each C takes four times the work of the last, so it has to promise a real gain.
+            costly = sum(solution.steps for solution in solutions) > _COSTLY * sum(map(len, fitted))
+            stalled |= costly and at > 0 and path[at][1] > (1 - _REAL_GAIN) * path[at - 1][1]
+            if stalled or not all(solution.converged for solution in solutions):
+                break
+            starts = [_stretched(dual, solution) for dual, solution in zip(fitted, solutions, strict=True)]
+        return Trial(machines, path[best][0], costs[best], np.array(path))
 
 
 def _stretched(dual: Dual, solution: Solution) -> Array:
