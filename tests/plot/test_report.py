@@ -60,10 +60,12 @@ def test_names_stay_text(rng):
     assert score(page, "Accuracy") > 85 and "of 79 rows" in page
 
 
-def test_counts_get_their_own_intervals(wave, rng):
-    X, y = wave[0], rng.poisson(wave[1])
-    page = plot.report(mercer.GPRegressor(RBF(lengthscale=1, variance=0.3), likelihood=Poisson()).fit(X, y), X, y)
-    assert score(page, "Inside the 95 % interval") >= 90
+def test_counts_are_predicted_at_their_own_exposures(wave, rng):
+    X, areas = wave[0], 10 ** rng.uniform(0, 2, 50)
+    y = rng.poisson(areas * (2 + np.sin(X.x)))
+    gp = mercer.GPRegressor(RBF(lengthscale=1, variance=0.3), likelihood=Poisson()).fit(X, y, exposure=areas)
+    page = plot.report(gp, X, y, exposure=areas)
+    assert score(page, "Inside the 95 % interval") >= 90 and score(page, "Variance explained, R²") > 0.9
 
 
 def test_a_formula_picks_its_columns_and_may_have_a_lone_category(wave):

@@ -30,7 +30,8 @@ class HeldOut:
     probabilities: Array | None = None
 
 
-def hold_out(model: Any, X: Any, y: Array) -> HeldOut:
+def hold_out(model: Any, X: Any, y: Array, per_row: dict[str, Array]) -> HeldOut:
+    """`per_row` holds the other arguments of the fit, such as weights and exposures."""
     if _can_leave_one_out(model, X, y):
         mean, sd = map(np.ravel, model.leave_one_out())
         if len(rows := np.flatnonzero(np.isfinite(mean + sd))):
@@ -38,13 +39,13 @@ def hold_out(model: Any, X: Any, y: Array) -> HeldOut:
             return HeldOut(method, rows, mean[rows], sd[rows], normal_intervals(mean[rows], sd[rows], LEVELS))
     try:
         with warnings.catch_warnings(action="ignore", category=MercerWarning):  # the user's own fit has given them
-            return _by_folds(model, X, y)
+            return _by_folds(model, X, y, per_row)
     except ValueError as error:
         method = (
             "These are the model's own training rows, so the checks flatter it. It could not be checked on rows left "
             f"out of the fit: {error}"
         )
-        return HeldOut(method, np.arange(len(y)), **_predictions(model, X, getattr(model, "classes_", None)))
+        return HeldOut(method, np.arange(len(y)), **_predictions(model, X, getattr(model, "classes_", None), per_row))
 
 
 def _can_leave_one_out(model: Any, X: Any, y: Array) -> bool:
@@ -53,7 +54,7 @@ def _can_leave_one_out(model: Any, X: Any, y: Array) -> bool:
     return np.array_equal(model._rows.X, read(model, X)[0]) and len(model._train) > 1
 
 
-def _by_folds(model: Any, X: Any, y: Array) -> HeldOut:
+def _by_folds(model: Any, X: Any, y: Array, per_row: dict[str, Array]) -> HeldOut:
     classes = getattr(model, "classes_", None)
     order = np.random.default_rng(0).permutation(len(y))
     if classes is not None:
@@ -68,8 +69,8 @@ def _by_folds(model: Any, X: Any, y: Array) -> HeldOut:
     for fold in folds:
         tick("checking on rows left out")
         rest = np.setdiff1d(np.arange(len(y)), fold)
-        fitted = clone(model).fit(_safe_indexing(X, rest), y[rest])
-        found.append(_predictions(fitted, _safe_indexing(X, fold), classes))
+        fitted = clone(model).fit(_safe_indexing(X, rest), y[rest], **_at(per_row, rest))
+        found.append(_predictions(fitted, _safe_indexing(X, fold), classes, _at(per_row, fold)))
     joined = {name: np.concatenate([one[name] for one in found], -1 if name == "ends" else 0) for name in found[0]}
     method = f"The rows were dealt at random into {count} folds, and each was predicted by a new fit to the others."
     if len(folds) == 1:
@@ -77,7 +78,11 @@ def _by_folds(model: Any, X: Any, y: Array) -> HeldOut:
     return HeldOut(method, np.concatenate(folds), **joined)
 
 
-def _predictions(model: Any, X: Any, classes: Array | None) -> dict[str, Array]:
+def _at(per_row: dict[str, Array], rows: Array) -> dict[str, Array]:
+    return {name: values[rows] for name, values in per_row.items()}
+
+
+def _predictions(model: Any, X: Any, classes: Array | None, per_row: dict[str, Array]) -> dict[str, Array]:
     if classes is not None:
         found = {"predicted": model.predict(X)}
         if hasattr(model, "predict_proba"):
@@ -85,6 +90,7 @@ def _predictions(model: Any, X: Any, classes: Array | None) -> dict[str, Array]:
         return found
     if not predicts_sd(model):
         return {"predicted": np.ravel(model.predict(X))}
-    mean, sd = map(np.ravel, model.predict(X, return_std=True))
-    ends = np.asarray(intervals(model, X, LEVELS)).reshape(len(LEVELS), 2, -1)
+    known = {name: per_row[name] for name in ("exposure", "relative_noise") if name in per_row}
+    mean, sd = map(np.ravel, model.predict(X, return_std=True, **known))
+    ends = np.asarray(intervals(model, X, LEVELS, **known)).reshape(len(LEVELS), 2, -1)
     return {"predicted": mean, "sd": sd, "ends": ends}

@@ -26,11 +26,12 @@ _MOST_NAMES = 8
 _STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "mercer", "axes.spines.top": False, "axes.spines.right": False}
 
 
-def report(model: Any, X: Any, y: Any, *, title: str | None = None) -> str:
+def report(model: Any, X: Any, y: Any, *, title: str | None = None, **per_row: Any) -> str:
     """A page of HTML that needs no other file: the model in words, its fit, and checks on rows left out of it.
 
     `model` is a fitted regressor or classifier, and X and y are its training rows. A Gaussian process is checked by
-    leaving out each site. Other models are fitted again, five times on up to 2,000 rows and once on more.
+    leaving out each site. Other models are fitted again, five times on up to 2,000 rows and once on more. Pass on
+    whatever else the fit got for each row, such as `sample_weight=` or `exposure=`.
     """
     if not (is_regressor(model) or is_classifier(model)):
         raise TypeError(f"A report is about a regressor or a classifier, and {type(model).__name__} is neither.")
@@ -38,11 +39,13 @@ def report(model: Any, X: Any, y: Any, *, title: str | None = None) -> str:
     points, schema = read(model, X)
     if np.shape(y) not in ((len(points),), (len(points), 1)):
         raise ValueError(f"A report needs one target for each of the {len(points)} rows, but y is {np.shape(y)}.")
-    labels = np.ravel(y)
+    labels, arguments = np.ravel(y), {name: np.asarray(values) for name, values in per_row.items()}
+    if short := [name for name, values in arguments.items() if values.shape[:1] != labels.shape]:
+        raise ValueError(f"{short[0]} must have an entry for each of the {len(labels)} rows.")
     target = pd.Series(labels, name=name_of(y, (getattr(model, "target_names_", None) or ["y"])[0]))
     inputs = [schema.label(at) for at in range(schema.width)]
     with progress("Writing the report"), rc_context(_STYLE):
-        held = hold_out(model, X, labels)
+        held = hold_out(model, X, labels, arguments)
         checked = target.iloc[held.rows]
         verdict = (
             judge_classifier(checked, held, model.classes_) if is_classifier(model) else judge_regressor(checked, held)

@@ -54,15 +54,15 @@ def predicts_sd(model: Any) -> bool:
     return "return_std" in signature(model.predict).parameters
 
 
-def intervals(model: Any, X: Any, levels: Any) -> Array | None:
+def intervals(model: Any, X: Any, levels: Any, **per_row: Array) -> Array | None:
     """The ends of the central intervals for new observations, as (levels, 2, rows), if the model has any."""
     if hasattr(model, "predict_quantiles"):
-        return model.predict_quantiles(X, _tails(levels).ravel()).T.reshape(len(levels), 2, -1)
+        return model.predict_quantiles(X, _tails(levels).ravel(), **per_row).T.reshape(len(levels), 2, -1)
     if hasattr(model, "prediction_band"):
-        return np.array([model.prediction_band(X, level) for level in levels])
+        return np.array([model.prediction_band(X, level, **per_row) for level in levels])
     if not predicts_sd(model):
         return None
-    mean, sd = model.predict(X, return_std=True)
+    mean, sd = model.predict(X, return_std=True, **per_row)
     return normal_intervals(mean, sd, levels)
 
 
