@@ -8,6 +8,7 @@ from scipy.special import erf
 from sklearn.metrics.pairwise import laplacian_kernel
 
 from mercer import GPRegressor, solvers
+from mercer.engine.formulas import formula_values_and_slopes
 from mercer.kernels import (
     ArcCosine,
     ArcSine,
@@ -21,6 +22,7 @@ from mercer.kernels import (
     Wendland,
     parse,
 )
+from mercer.kernels.networks import relu_layer
 
 R = np.array([0, 0.2, 0.5, 0.9, 1, 3])
 INSIDE = np.maximum(1 - R, 0)
@@ -155,3 +157,9 @@ def test_a_fourier_series_learns_which_waves_matter(rng):
 def test_refusals(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_the_compiled_relu_layer_is_the_closed_form():
+    t = np.linspace(-1, 1, 2001)
+    expected = (np.sqrt((1 - t) * (1 + t)) + np.arccos(-t) * t) / np.pi, np.arccos(-t) / np.pi
+    np.testing.assert_allclose(formula_values_and_slopes(relu_layer, t.copy(), 1.0), expected, rtol=0, atol=1e-14)

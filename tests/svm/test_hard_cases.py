@@ -210,3 +210,13 @@ def test_a_linear_machine_has_scikit_learns_slopes():
     expected = svm.SVC(kernel="linear", tol=1e-8).fit(X, y).coef_
     np.testing.assert_allclose(SVC(Linear(), C=1).fit(X, y).coef_, expected, atol=1e-4)
     assert not hasattr(SVC(C=1).fit(X, y), "coef_")
+
+
+def test_a_costly_path_ends_at_the_first_small_gain(monkeypatch):
+    X, y = data(SVR())
+    patient = SVR().fit(X, y).path_
+    monkeypatch.setattr("mercer.models.svm.validation._COSTLY", 0)
+    losses = SVR().fit(X, y).path_[:, 1]
+    gains = 1 - losses[1:] / losses[:-1]
+    assert len(losses) < len(patient)
+    assert gains[-1] < 0.03 <= gains[:-1].min()
