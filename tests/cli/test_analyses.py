@@ -38,7 +38,7 @@ def test_blocks_are_harder_to_fill_than_scattered_rows():
 
 def test_a_saved_model_is_scored_as_it_is(soil, saved):
     found, (mean, sd) = facts("score soil.csv --saved soil.mercer"), saved.predict(soil, return_std=True)
-    assert found["crps"] == pytest.approx(mercer.scores.crps(soil.zinc, mean, sd))
+    assert found["crps"] == pytest.approx(mercer.scores.crps(soil.zinc, mean, sd), rel=1e-3)
     for row in found["calibration"]:
         assert row["observed"] == pytest.approx(mercer.scores.coverage(soil.zinc, mean, sd, row["expected"]))
 

@@ -166,7 +166,7 @@ def test_help_shows_examples_without_loading_numpy():
         (
             "--model measurement-error --set reliability=0.9",
             mercer.MeasurementErrorModel(reliability=0.9),
-            ["zinc_mean", "zinc_sd"],
+            ["zinc_mean"],
         ),
         (
             "--transform log --kernel RBF",

@@ -68,6 +68,13 @@ def test_a_table_of_cells_brings_covariates():
         )
 
 
+def test_a_map_of_events_adds_up_to_their_number():
+    window = "--set 'window=Polygon([[0, 0], [1000, 0], [1000, 1000], [0, 1000]])' --set resolution=100"
+    cells = frame(run(f"map soil.csv --model cox {window} --bounds 0,0,1000,1000 --cell 100 --level 0.9").stdout)
+    assert cells.intensity_mean.sum() * 100**2 == pytest.approx(40, rel=0.1)
+    assert cells.intensity_mean.between(cells.intensity_lower, cells.intensity_upper).all()
+
+
 def test_degrees_meet_across_the_dateline(rng):
     lon, lat = rng.uniform(-180, 180, 40), rng.uniform(-60, 60, 40)
     pd.DataFrame({"lat": lat, "lon": lon, "t": np.sin(np.radians(lon))}).to_csv("sea.csv", index=False)

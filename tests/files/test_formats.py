@@ -91,8 +91,8 @@ def test_text_stays_text_and_numbers_become_numbers(tmp_path):
     table = read_table(tmp_path / "in.csv", ["x"], Dialect())
     for name in ("out.xlsx", "out.parquet", "out.jsonl"):
         write_table([table.cells], tmp_path / name, Style.of(table))
-    book = CalamineWorkbook.from_path(tmp_path / "out.xlsx", load_merged_cells=False)
-    cells = book.get_sheet_by_index(0).to_python()
+    book = CalamineWorkbook.from_path(tmp_path / "out.xlsx")
+    cells = book.get_sheet_by_index(0, load_merged_cells=False).to_python()
     assert cells == [["code", "x", "=B1"], ["007", 1.5, "=1+1"], [12, "NA", "{=A1}"]]
     assert polars.read_parquet(tmp_path / "out.parquet").rows() == [("007", 1.5, "=1+1"), ("12", None, "{=A1}")]
     assert (tmp_path / "out.jsonl").read_text().startswith('{"code": "007", "x": 1.5, "=B1": "=1+1"}\n')

@@ -5,14 +5,17 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from kept_models import KEPT, answers_of
+from numpy.testing import assert_allclose, assert_array_equal
 from reference import Cauchy, survey
 from scipy import stats
 from sklearn.base import clone
 
 import mercer
 from mercer import GPRegressor, Learn
+from mercer.io.model_file import FORMAT_VERSION
 from mercer.kernels import RBF, Linear, Matern, Periodic
+from mercer.models.base import Estimator
 from mercer.solvers import LowRank, StateSpace, Vecchia
 
 X, y, NEW = survey(60)
@@ -159,3 +162,15 @@ def test_newer_and_strange_files(path, change, message):
     rewrite(path, lambda document: document | change)
     with pytest.raises(ValueError, match=message):
         mercer.load(path)
+
+
+@pytest.mark.parametrize("file", sorted(KEPT.glob("*/*.mercer")), ids=lambda file: f"{file.parent.name}/{file.stem}")
+def test_a_kept_file_still_gives_its_answers(file):
+    expected = json.loads((file.parent / "answers.json").read_text())[file.stem]
+    assert_allclose(answers_of(mercer.load(file)), expected, rtol=1e-6, atol=1e-9)
+
+
+def test_every_estimator_has_a_kept_file_of_this_version():
+    exported = [getattr(mercer, name) for name in mercer.__all__]
+    estimators = {one for one in exported if isinstance(one, type) and issubclass(one, Estimator)}
+    assert {type(mercer.load(file)) for file in (KEPT / str(FORMAT_VERSION)).glob("*.mercer")} == estimators

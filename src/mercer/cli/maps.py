@@ -98,6 +98,8 @@ def map_table(
     path: Path, dialect: Dialect, recipe: Recipe, frame: Frame, outputs: Outputs, latent: bool, level: float | None
 ) -> None:
     outputs = outputs.checked(["picture", "GeoTIFF", "table", "model"], path, frame.mask_path)
+    if outputs.report and not recipe.target:
+        raise ValueError("A --report needs a --target.")
     crs = read_crs(frame.crs) if frame.crs else None
     table = read_for(recipe, path, dialect)
     names = east_first(split_names(recipe.inputs)) or coordinates(table, recipe.target)
@@ -108,13 +110,14 @@ def map_table(
     if degrees := in_degrees(names[:2]) if crs is None else crs.is_geographic:
         _require_degrees(sites, names)
         crs = crs or (read_crs("EPSG:4326") if outputs.of("GeoTIFF") else None)
-        if not recipe.kernel and not holding_text(table, names):
+        if recipe.target and not recipe.kernel and not holding_text(table, names):
             _curve(training, sites, names)
     raster, cells = frame.cells(training.X, crs, dialect)
     centres = cells.iloc[:, :2].to_numpy(float)
     if degrees:
         cells = cells.assign(**{names[1]: centres[:, 1].clip(-90, 90)})
-    if (centres.min(axis=0) > sites.max(axis=0)).any() or (centres.max(axis=0) < sites.min(axis=0)).any():
+    gap = np.maximum(centres.min(axis=0) - sites.max(axis=0), sites.min(axis=0) - centres.max(axis=0)).max()
+    if gap > np.ptp(sites, axis=0).max():
         if frame.mask_path and not frame.bounds:
             raise ValueError(f"{frame.mask} lies away from all sites. If it is in degrees, give the sites' --crs.")
         warn("The map lies away from all sites.")

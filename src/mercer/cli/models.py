@@ -56,14 +56,15 @@ def text_inputs(model: Any, table: Table) -> list[str]:
 
 
 def gives_sd(model: Any) -> bool:
-    return hasattr(model, "predict") and "return_std" in signature(model.predict).parameters
+    """Whether it gives the sd of a new measurement, as well as that of its function."""
+    return hasattr(model, "predict") and {"return_std", "latent"} <= signature(model.predict).parameters.keys()
 
 
 def predictions(model: Any, X: pd.DataFrame, latent: bool = False, level: float | None = None) -> pd.DataFrame:
     """All that the model says about each row, under names for a table."""
     if (latent or level) and not gives_sd(model):
         raise ValueError(f"{type(model).__name__} predicts no sd, so it takes neither --latent nor --level.")
-    targets = getattr(model, "target_names_", None)
+    targets = ["intensity"] if hasattr(model, "window_") else getattr(model, "target_names_", None)
     if is_outlier_detector(model):
         margin = model.decision_function(X)
         columns = {"outlier": (margin < 0).astype(int), "margin": margin}
@@ -85,8 +86,10 @@ def interval(model: Any, X: pd.DataFrame, level: float, latent: bool, mean: Arra
     """The central interval, from the model's own distribution unless that is the Gaussian with this mean and sd."""
     if hasattr(model, "prediction_band") and not latent:
         return model.prediction_band(X, level)
-    if hasattr(model, "predict_interval") and (getattr(model, "likelihood", None) or hasattr(model, "regressor_")):
-        return model.predict_interval(X, level, latent=latent)
+    if isinstance(model, mercer.BoxCoxGP):
+        return model.predict_interval(X, level, latent)
+    if not latent and (getattr(model, "likelihood", None) or hasattr(model, "window_")):
+        return model.predict_interval(X, level)
     half_width = ndtri((1 + level) / 2) * sd
     return mean - half_width, mean + half_width
 
@@ -105,7 +108,8 @@ def summary(model: Any) -> str:
 
 def print_model(model: Any, as_json: bool) -> None:
     """Its summary, or as JSON its columns and what it has learned too."""
-    text, facts = summary(model), {"model": type(model).__name__, "inputs": input_names(model)}
+    text = summary(model)
+    facts: dict[str, Any] = {"model": type(model).__name__, "inputs": input_names(model)}
     if as_json:
         facts |= {"targets": getattr(model, "target_names_", None), **_fitted(model), "summary": text}
     print_result(text, facts, as_json)
@@ -131,6 +135,6 @@ def _classes(model: Any, X: pd.DataFrame, target: str) -> dict[str, Array]:
 def _moments(model: Any, X: pd.DataFrame, latent: bool, level: float | None) -> dict[str, Array]:
     if not gives_sd(model):
         return {"mean": model.predict(X)}
-    mean, sd = model.predict(X, return_std=True, **{"latent": True} if latent else {})
+    mean, sd = model.predict(X, return_std=True, latent=latent)
     ends = zip(("lower", "upper"), interval(model, X, level, latent, mean, sd), strict=True) if level else ()
     return {"mean": mean, "sd": sd, **dict(ends)}

@@ -35,6 +35,7 @@ class Family(StrEnum):
     BAYESIAN = "bayesian"
     MEASUREMENT_ERROR = "measurement-error"
     OUTLIERS = "outliers"
+    COX = "cox"
 
 
 class Transform(StrEnum):

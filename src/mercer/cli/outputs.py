@@ -41,6 +41,8 @@ class Outputs:
                 raise ValueError(f"Cannot write {path}: here the name must end in one of {listed}.")
             if extra := _EXTRAS.get(path.suffix.lower()):
                 import_module(extra)
+        if self.report == STREAM:
+            raise ValueError("--report takes the name of a file.")
         check_output(self.report, *sources, beside=self.paths)
         return replace(self, paths=self.paths or [STREAM] * printing)
 

@@ -109,7 +109,8 @@ def _report(estimator: Any, trials: Iterable[Trial], y: pd.Series, source: str, 
 
 
 def _of_numbers(trials: Iterable[Trial], y: pd.Series) -> tuple[dict[str, float], list[dict[str, Any]]]:
-    errors, covered, proper = [], [], {}
+    errors, covered = [], []
+    proper: dict[str, float] = {}
     for model, X, truth in trials:
         mean, sd = model.predict(X, return_std=True) if gives_sd(model) else (model.predict(X), None)
         errors.append(truth - np.ravel(mean))

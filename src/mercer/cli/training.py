@@ -18,7 +18,7 @@ from mercer.io.tables import Table, read_table
 from mercer.kernels import Kernel
 from mercer.kernels.expression import parse, parse_value
 
-_REGRESSORS = {
+_FOR_NUMBERS = {
     Family.GP: "GPRegressor",
     Family.RIDGE: "KernelRidge",
     Family.SVM: "SVR",
@@ -26,9 +26,10 @@ _REGRESSORS = {
     Family.BAYESIAN: "BayesianLinearModel",
     Family.MEASUREMENT_ERROR: "MeasurementErrorModel",
     Family.OUTLIERS: "OneClassSVM",
+    Family.COX: "CoxProcess",
 }
-_CLASSIFIERS = {Family.GP: "GPClassifier", Family.SVM: "SVC"}
-_NUMBERS_ONLY = (Family.BAYESIAN, Family.MEASUREMENT_ERROR)
+_FOR_CLASSES = {Family.GP: "GPClassifier", Family.SVM: "SVC"}
+_NUMBERS_ONLY = (Family.BAYESIAN, Family.MEASUREMENT_ERROR, Family.COX)
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,8 @@ class Training:
 
 def read_for(recipe: Recipe, path: Path, dialect: Dialect) -> Table:
     """The table that holds the recipe's columns. Faults of the recipe alone are found before it is read."""
-    if (recipe.target is None) != (recipe.model == Family.OUTLIERS):
-        raise typer.BadParameter("give --target, the column to predict. Only --model outliers takes none.")
+    if (recipe.target is None) != (recipe.model in (Family.OUTLIERS, Family.COX)):
+        raise typer.BadParameter("give --target, the column to predict. Only the models outliers and cox take none.")
     _settings(recipe)
     return read_table(path, [*_targets(recipe), *split_names(recipe.inputs), *_covariates(recipe)], dialect)
 
@@ -117,9 +118,9 @@ def _confined(kernel: Kernel, columns: list[str]) -> Kernel:
 
 def _estimator(recipe: Recipe, settings: dict[str, Any], classify: bool) -> Any:
     family = recipe.model or (Family.SVM if classify else Family.GP)
-    if classify and family not in _CLASSIFIERS:
+    if classify and family not in _FOR_CLASSES:
         raise ValueError(f"{recipe.target!r} holds classes, which --model {family} cannot predict. Use svm or gp.")
-    kind = getattr(mercer, (_CLASSIFIERS if classify else _REGRESSORS)[family])
+    kind = getattr(mercer, (_FOR_CLASSES if classify else _FOR_NUMBERS)[family])
     known = kind().get_params(deep=False)
     for name in settings.keys() - known.keys():
         raise ValueError(f"--model {family} ({kind.__name__}) takes no {name}. It takes {', '.join(known)}.")

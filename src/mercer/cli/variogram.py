@@ -41,9 +41,9 @@ def variogram_table(
     bins = pd.DataFrame({"distance": found.distances, "semivariance": found.semivariances, "pairs": found.pairs})
     if angles:
         bins.insert(0, "direction", found.directions)
-    text, result, fitted = repr(found), {}, ()
+    text, result, noise = repr(found), {}, 0.0
     if kernel:
-        fitted = kernel, noise = found.fit(kernel)
+        kernel, noise = found.fit(kernel)
         bins["fitted"] = found.expected(kernel, noise)
         text += f"\n\nKernel  {kernel.expression(4)}\nNugget  {noise:.4g}"
         result = {"kernel": kernel.expression(), "noise": noise}
@@ -53,7 +53,7 @@ def variogram_table(
     def panel(ax: Any) -> None:
         from mercer import plot
 
-        plot.variogram(found, *fitted, ax=ax)
+        plot.variogram(found, kernel, noise, ax=ax)
 
     outputs.picture([panel])
     outputs.table([bins])

@@ -111,11 +111,11 @@ def _workbook(path: Path, expected: Sequence[str], dialect: Dialect) -> Iterator
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with open(path, "rb") as file, CalamineWorkbook.from_filelike(file, load_merged_cells=False) as book:
+        with open(path, "rb") as file, CalamineWorkbook.from_filelike(file) as book:
             if dialect.sheet and dialect.sheet not in book.sheet_names:
                 raise ValueError(f"{path} has no sheet {dialect.sheet!r}. It has {_listed(book.sheet_names)}.")
             sheets = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
                 for name in ([dialect.sheet] if dialect.sheet else book.sheet_names)
             }
     except CalamineError as error:
