@@ -103,7 +103,7 @@ def test_a_gaussian_likelihood_gives_plain_kriging():
 
 
 def test_the_classifier_agrees_with_scikit_learn():
-    X, y, _, _ = simulate(Bernoulli(), 100)
+    X, y, _, _ = simulate(Bernoulli(), 150)
     reference = GaussianProcessClassifier(1.0 * theirs.RBF(0.3)).fit(X, y)
     learned = GPClassifier(RBF(lengthscale=Learn(0.3)), trend=0).fit(X, y)
     assert learned.log_marginal_likelihood_ == pytest.approx(reference.log_marginal_likelihood_value_, abs=2e-3)

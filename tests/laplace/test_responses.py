@@ -133,7 +133,7 @@ def test_a_saved_model_predicts_the_same(tmp_path):
 
 def test_functionals_and_drawn_functions_are_of_the_latent_value():
     gp, new = GPRegressor(KERNEL, likelihood=Poisson()).fit(X[:50], COUNTS[:50]), X[50:53]
-    slopes = (gp.predict(new + [1e-5, 0], latent=True) - gp.predict(new, latent=True)) / 1e-5
+    slopes = (gp.predict(np.add(new, [1e-5, 0]), latent=True) - gp.predict(new, latent=True)) / 1e-5
     np.testing.assert_allclose(gp.predict(Gradient(new), latent=True)[:, 0], slopes, atol=1e-2)
     draws, (mean, sd) = gp.sample_functions(500, 0)(new), gp.predict(new, True, latent=True)
     np.testing.assert_allclose((draws.mean(axis=1), draws.std(axis=1)), (mean, sd), atol=0.08)
@@ -171,3 +171,9 @@ def test_what_needs_gaussian_data_says_so():
         with pytest.raises(ValueError, match="not available under a likelihood"):
             call()
     assert gp.set_params(likelihood=None).fit(X[:30], COUNTS[:30]).likelihood_ is None
+
+
+def test_one_large_count_among_zeros_gives_finite_means():
+    gp = GPRegressor(likelihood=Poisson()).fit(X[:150], 50 * (np.arange(150) == 5))
+    assert gp.predict(X[:150]).sum() == pytest.approx(50, rel=0.05)
+    assert gp.predict(X[150:]).max() < 50

@@ -55,11 +55,10 @@ class Laplace:
             moved, size = _relaxed(smoother, responses, latent, tolerance)
             if size < tolerance:
                 break
-            # Neighbours approximate differently as the noise changes, which can make full steps go round in circles.
-            if size > 0.9 * previous and self.solver.refines:
-                share, tolerance = max(share / 2, 0.25), min(2 * tolerance, LOOSE)
-            else:
-                share = min(1.3 * share, 1.0)
+            # Steps stop shrinking at the level of rounding, or where neighbours answer to each change in the noise.
+            if (stalled := size > 0.9 * previous) and size < 1:
+                tolerance = min(2 * tolerance, LOOSE)
+            share = max(share / 2, 0.25) if stalled and self.solver.refines else min(1.3 * share, 1.0)
             previous, latent = size, latent + share * (moved - latent)
             del smoother  # so that only one factor is alive at a time
         else:

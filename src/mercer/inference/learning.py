@@ -55,6 +55,8 @@ class Learner:
     solver: Solver | None
     seed: int
     cautious: bool = False
+    largest_variance: float | None = None
+    """For each term of the default kernel, if too large a one would do harm."""
     gaussian: ClassVar[bool] = True
 
     def coordinates(self, kernel: Kernel, noise: float | None = None) -> Coordinates:
@@ -184,11 +186,28 @@ class Learner:
 
     @own_threads()
     def learn(self, kernel: Kernel) -> Minimum[Evaluation]:
+        found = self._learn(kernel)
+        if finer := _refined(kernel, found.point.kernel, self.sites.X):
+            found = min(found, self._learn(finer), key=lambda one: one.point.value)
+        return found
+
+    def _learn(self, kernel: Kernel) -> Minimum[Evaluation]:
         tick("learning the parameters")
         found, stage = self.first_fit(self.coordinates(kernel))
         if not auto.for_polish(self.sites, found.point.kernel):
             found, stage = self.sharpen(found, stage)
         return self.polish(found, stage)
+
+
+def _refined(kernel: Kernel, fitted: Kernel, X: Array) -> Kernel | None:
+    """The kernel with a basis that suits what was learned, if a leaf offers one through a method `refined`."""
+    if not any(hasattr(leaf, "refined") for leaf in kernel.leaves()):
+        return None
+    readers: list[Kernel] = []
+    fitted.map_readers(lambda leaf: readers.append(leaf) or leaf)  # type: ignore[func-returns-value]
+    twins = (leaf for leaf in readers if hasattr(leaf, "refined"))
+    finer = kernel.map_readers(lambda leaf: leaf.refined(next(twins), X) if hasattr(leaf, "refined") else leaf)
+    return None if finer == kernel else finer
 
 
 def _near(evidence: Evidence, theta: Array) -> Evaluation | None:

@@ -34,6 +34,8 @@ class Likelihood(ABC):
 
     additive: ClassVar[bool] = False
     """Whether y is f plus a symmetric error."""
+    tilt: ClassVar[int] = 0
+    """If not 0, averaging `derivatives` over a normal error in f, of variance v, is moving f by tilt · v / 2."""
 
     @abstractmethod
     def log_density(self, y: Array, latent: Array, exposure: Array) -> Array:
@@ -248,7 +250,7 @@ class _LogLink(Likelihood):
 
     def moments(self, latent: Array, variance: Array, exposure: Array) -> tuple[Array, Array]:
         mean = self.mean(latent + variance / 2, exposure)
-        spread = mean**2 * np.expm1(variance)
+        spread = self.mean(latent + variance, exposure) ** 2 * -np.expm1(-variance)
         return mean, spread + self._mean_variance(mean, mean**2 + spread)
 
     @abstractmethod
@@ -265,6 +267,8 @@ class _Counts(_LogLink):
 @dataclass(frozen=True)
 class Poisson(_Counts):
     """Counts with mean and variance μ = exposure · exp(f)."""
+
+    tilt: ClassVar[int] = 1
 
     def log_density(self, y: Array, latent: Array, exposure: Array) -> Array:
         return y * (latent + np.log(exposure)) - self.mean(latent, exposure) - _log_factorial(y)
@@ -311,6 +315,8 @@ class NegativeBinomial(Dispersed, _Counts):
 @dataclass(frozen=True)
 class Gamma(Dispersed, _LogLink):
     """Positive amounts with mean μ = exposure · exp(f) and variance φ μ². The shape is 1 / φ."""
+
+    tilt: ClassVar[int] = -1
 
     def log_density(self, y: Array, latent: Array, exposure: Array) -> Array:
         shape, ratio = 1 / self.phi, y / self.mean(latent, exposure)

@@ -39,6 +39,15 @@ class Responses:
             return self
         return replace(self, likelihood=replace(self.likelihood, dispersion=dispersion))
 
+    def blurred(self, variances: Array, latent: Array) -> tuple[Self, Array]:
+        """These responses under such a blur, and latent values at which they pull about as before."""
+        blurred = replace(self, blur=np.sqrt(variances))
+        return blurred, latent + self._shift - blurred._shift
+
+    @property
+    def _shift(self) -> Array | float:
+        return 0.0 if self.blur is None else self.likelihood.tilt * self.blur**2 / 2
+
     def start(self) -> Array:
         """Latent values that follow the responses, at the level that suits them all."""
         latent = self._by_site(self.likelihood.start(self.y, self.exposure)) / self._by_site(1.0)
@@ -53,8 +62,8 @@ class Responses:
     def derivatives(self, latent: Array) -> tuple[Array, Array]:
         """The slope of each site's log density, and a positive curvature."""
         at, both = latent[self.places], np.zeros((2, len(self.y)))
-        if self.blur is None:
-            both += self.likelihood.derivatives(self.y, at, self.exposure)
+        if self.blur is None or self.likelihood.tilt:
+            both += self.likelihood.derivatives(self.y, (latent + self._shift)[self.places], self.exposure)
         else:
             blur, widest = self.blur[self.places], max(float(self.blur.max()), 1e-9)
             nodes, weights = normal_nodes(np.clip(2 / widest, 0.05, 1.0), 4 + min(widest, 3))

@@ -50,7 +50,8 @@ class _Search:
         self._columns = None if len(positions) == schema.width else named
         # A kernel can pose as a polynomial by a huge variance, which only exact solvers have the digits for.
         roomy = len(learner.sites) <= _MOST_UNBOUNDED_SITES
-        self._bounds = None if roomy else (1e-10 * learner.variance, _LARGEST_VARIANCE * learner.variance)
+        largest = learner.largest_variance or (None if roomy else _LARGEST_VARIANCE * learner.variance)
+        self._bounds = (1e-10 * learner.variance, largest) if largest else None
         spread = column_scales(learner.sites.X[:, positions])[0]
         # The length scales start in proportion to the columns' spreads, so that units do not matter.
         clustered = log_crowding(learner.sites.X[:, positions]).any()

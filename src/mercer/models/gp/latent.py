@@ -10,7 +10,7 @@ from mercer.inference.errors import standard_errors
 from mercer.inference.evidence import Scatter
 from mercer.inference.laplace import LOOSE, Laplace
 from mercer.inference.laplace_learning import LaplaceLearner
-from mercer.inference.likelihoods import Dispersed, Likelihood
+from mercer.inference.likelihoods import Binomial, Dispersed, Likelihood
 from mercer.inference.responses import Responses
 from mercer.inference.search import grow_kernel
 from mercer.inference.spread import doubt_kernel
@@ -25,9 +25,12 @@ from mercer.solvers.base import Solver
 from mercer.solvers.posterior import Posterior
 from mercer.solvers.sites import Sites
 
-_LARGEST_TREND_SD = 50.0
-_MOST_CORRECTIONS, _MOST_EXACT_STEPS = 8, 4
-_CLOSE, _SETTLED, _SHORT = 1e-3, 0.02, 0.05**2
+_LARGEST_TREND_SD, _LARGEST_LOG_VARIANCE = 50.0, 10.0
+_DISPERSIONS = np.geomspace(1e-4, 1e2, 25).tolist()
+_MOST_CORRECTIONS, _MOST_EXACT_STEPS = 15, 4
+_CLOSE = 1e-3  # a mode that is needed for its evidence alone
+_SETTLED, _ROUGHLY_SETTLED = 0.02, 0.2  # changes in the latent variances, by their effect on the latent values
+_SHORT = 0.05**2  # a squared step, in latent variances
 
 _Fitted: TypeAlias = tuple[Link, Observations, Merged, Trend, Parameters, Posterior]
 
@@ -40,26 +43,11 @@ class LatentFitting:
             raise ValueError(f"With a likelihood, y must be one column, not {rows.y.shape[1]}. Fit a model to each.")
         likelihood.start(rows.y[:, 0], exposure)  # which names any impossible row
         self._problem, self._rows, self._exposure, merged = problem, rows, exposure, problem.merged
-        used = (one[merged.used] for one in (rows.y[:, 0], exposure, rows.weights))
-        responses = Responses(likelihood, *used, merged.places, 1.0)  # type: ignore[call-arg, arg-type]
-        self._dispersion = likelihood.dispersion if isinstance(likelihood, Dispersed) else 0.0
-        start = responses.with_dispersion(self._dispersion or 1.0).start()
-        columns = Trend.fitted(problem.trend, problem.schema, merged.X, start[:, None])[1]
-        variance = float(np.mean(columns[:, 0] ** 2))
-        variance = (variance or float(np.mean(start**2)) or 1.0) if likelihood.additive else max(variance, 1.0)
-        responses = replace(responses, unit=variance**0.5 if likelihood.additive else 1.0)
-        noise = 1 / responses.with_dispersion(self._dispersion or 0.1 * variance).weights(start)
-        # To the learner σ² is φ, which every site has in full. Factors are asked with a σ² of 0.
-        sites = Sites(merged.X, columns, 1, np.ones(len(start)), noise, 1e-8 * variance)
-        no_scatter = Scatter(np.empty(0), np.empty((0, 1)), np.empty(0))
-        settings = problem.schema, variance, self._dispersion and float(self._dispersion), problem.solver, problem.seed
-        self._learner = LaplaceLearner(
-            sites, no_scatter, *settings, responses=responses, offset=start - columns[:, 0], start=start
-        )
+        y, exposure, counts = (one[merged.used] for one in (rows.y[:, 0], exposure, rows.weights))
+        self._learner = _learner(problem, Responses(likelihood, y, exposure, counts, merged.places, 1.0))
 
     def run(self, kernel: Kernel | None, corrected: bool) -> _Fitted:
         """The rows that come back are the readings."""
-        self._require_bounded_trend()
         try:
             return self._condition(*self._learn(kernel), corrected)
         except np.linalg.LinAlgError as error:
@@ -85,27 +73,6 @@ class LatentFitting:
         errors = standard_errors(best.evidence.coordinates, best.theta, found.curvature)
         return best.kernel, best.noise, {"dispersion" if name == "noise" else name: errors[name] for name in errors}
 
-    def _require_bounded_trend(self) -> None:
-        """A flat prior lets a coefficient grow for ever if that never harms the fit."""
-        responses, trend, latent = self._learner.responses, self._learner.sites.trend, self._learner.offset
-        if responses.likelihood.additive or not trend.size:
-            return
-        responses, latent = responses.with_dispersion(1.0), latent + trend @ (trend.T @ (self._learner.start - latent))
-        for _ in range(100):
-            slope, curvature = responses.derivatives(latent)
-            inverse = np.linalg.pinv((trend.T * curvature) @ trend, hermitian=True)
-            step = trend @ (inverse @ (slope @ trend))
-            if (length := np.abs(step).max()) < 1e-3:
-                break
-            latent = latent + step * min(1.0, max(2.0, np.abs(latent).max() / 4) / length)
-        # However little the rows weigh in all, the trend is as well determined for that.
-        spread = np.einsum("ij,ij->i", trend @ inverse, trend).max() * min(responses.counts.mean(), 1.0)
-        if length >= 1e-3 and spread > _LARGEST_TREND_SD**2:
-            raise ValueError(
-                "The trend has no finite estimate: every count is 0, every outcome is the same, or a covariate "
-                "separates the outcomes. Give a known mean, such as trend=0, or leave that covariate to the kernel."
-            )
-
     def _condition(self, kernel: Kernel, dispersion: float, errors: dict[str, Any], corrected: bool) -> _Fitted:
         tick("finding the mode")
         responses = self._learner.responses.with_dispersion(dispersion)
@@ -126,7 +93,7 @@ class LatentFitting:
             latent = (posterior.mean(X, posterior.kernel) + trend.at(X, solution.coefficients))[:, 0]
             if corrected and not step:
                 variances = posterior.moments(X, posterior.kernel, posterior.sites.trend)[1]
-                responses = replace(responses, blur=np.sqrt(variances))
+                responses = responses.blurred(variances, latent)[0]
             # The next step is about the pull that the readings fail to explain, times their noise.
             slopes, weights = responses.derivatives(latent)
             if (
@@ -161,6 +128,54 @@ class LatentFitting:
         return rows, problem.merged, trend, problem.solve(sites, kernel, 0.0)
 
 
+def _learner(problem: Problem, responses: Responses) -> LaplaceLearner:
+    """With first guesses from the responses."""
+    likelihood, X = responses.likelihood, problem.merged.X
+    given = likelihood.dispersion if isinstance(likelihood, Dispersed) else 0.0
+    start = responses.with_dispersion(given or 1.0).start()
+    columns = Trend.fitted(problem.trend, problem.schema, X, start[:, None])[1]
+    offset, variance, largest = start - columns[:, 0], float(np.mean(columns[:, 0] ** 2)), None
+    if likelihood.additive:
+        variance = dispersion = variance or float(np.mean(start**2)) or 1.0
+        responses = replace(responses, unit=variance**0.5)
+    else:
+        flat, variance = _trend_alone(responses.with_dispersion(1.0), columns[:, 1:], offset), max(variance, 1.0)
+        dispersion = 1.0 if given is not None else _likeliest_dispersion(responses, flat) / 2
+        # A mean grows as exp(variance / 2), so no kernel may pose as a polynomial by a huge variance.
+        largest = None if isinstance(likelihood, Binomial) else _LARGEST_LOG_VARIANCE * variance
+    noise = 1 / responses.with_dispersion(given or 0.1 * dispersion).weights(start)
+    # To the learner σ² is φ, and the share sets its first guesses. Factors are asked with a σ² of 0.
+    sites = Sites(X, columns, 1, np.full(len(X), variance / dispersion), noise, 1e-8 * variance)
+    no_scatter = Scatter(np.empty(0), np.empty((0, 1)), np.empty(0))
+    settings = problem.schema, variance, given and float(given), problem.solver, problem.seed
+    return LaplaceLearner(
+        sites, no_scatter, *settings, largest_variance=largest, responses=responses, offset=offset, start=start
+    )
+
+
+def _trend_alone(responses: Responses, trend: Array, latent: Array) -> Array:
+    """The likeliest latent values without a process. Under a flat prior, a coefficient may grow for ever."""
+    if not trend.size:
+        return latent
+    for _ in range(100):
+        slope, curvature = responses.derivatives(latent)
+        inverse = np.linalg.pinv((trend.T * curvature) @ trend, hermitian=True)
+        step = trend @ (inverse @ (slope @ trend))
+        if (length := np.abs(step).max()) < 1e-3:
+            return latent
+        latent = latent + step * min(1.0, max(2.0, np.abs(latent).max() / 4) / length)
+    if np.einsum("ij,ij->i", trend @ inverse, trend).max() * min(responses.counts.mean(), 1.0) > _LARGEST_TREND_SD**2:
+        raise ValueError(
+            "The trend has no finite estimate: every count is 0, every outcome is the same, or a covariate "
+            "separates the outcomes. Give a known mean, such as trend=0, or leave that covariate to the kernel."
+        )
+    return latent
+
+
+def _likeliest_dispersion(responses: Responses, latent: Array) -> float:
+    return max(_DISPERSIONS, key=lambda one: responses.with_dispersion(one).log_densities(latent).sum())
+
+
 def _towards_mean(
     laplace: Laplace, kernel: Kernel, responses: Responses, latent: Array, variances: Array
 ) -> tuple[Responses, Array]:
@@ -170,14 +185,18 @@ def _towards_mean(
     averaged too, this leads to the normal distribution that variational inference would choose.
     """
     tick("correcting the mean")
-    # Where kriging goes on to the exact mean, it has better variances to go on with too.
-    for left in reversed(range(1 if laplace.solver.refines else _MOST_CORRECTIONS)):
-        responses = replace(responses, blur=np.sqrt(variances))
+    # Where kriging goes on to the exact mean, it has better variances to finish with too.
+    settled, tilted = _ROUGHLY_SETTLED if laplace.solver.refines else _SETTLED, bool(responses.likelihood.tilt)
+    for _ in range(_MOST_CORRECTIONS):
+        responses, latent = responses.blurred(variances, latent)
         mode = laplace.mode(kernel, responses, latent, LOOSE)
-        latent, found = mode.latent, mode.variances() if left else variances
+        latent = mode.latent
+        found = mode.variances()
         del mode
-        # In full, a step can overshoot where counts are sparse.
-        change, variances = np.sqrt(found) - np.sqrt(variances), (variances + 3 * found) / 4
-        if np.sqrt(np.mean(change**2)) < _SETTLED:
+        change = (found - variances) / (2 if tilted else 2 * np.maximum(found, 1.0))
+        if np.sqrt(np.mean(change**2)) < settled:
             break
+        # Where a large variance raises the curvature exponentially, a full step overshoots by as much as it gains.
+        share = (1 + 1 / (1 + variances)) / 2 if tilted else 1.0
+        variances = variances ** (1 - share) * found**share
     return responses, latent
