@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from time import perf_counter
 
-REPEAT_SECONDS = 8
+REPEAT_SECONDS = 3
 MOST_REPEATS = 20
 
 
