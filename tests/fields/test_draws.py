@@ -163,3 +163,13 @@ def test_bad_requests_are_named():
         GaussianField(Matern(), mean=[1, 2])
     with pytest.raises(ValueError, match="not positive definite"):
         GaussianField(Step()).sample(np.linspace(0, 1, 100))
+
+
+@pytest.mark.parametrize(("side", "method"), [(21, "dense"), (64, "rank")])
+def test_a_long_range_product_on_a_grid_falls_back(side, method):
+    kernel, grid = Matern(nu=2.5, lengthscale=30.0) * RBF(lengthscale=50.0), unit_grid(side, side)
+    simulator, some = GaussianField(kernel).simulator(grid), slice(None, None, side + 8)
+    assert method in simulator.method
+    root = simulator.sampler.parts[0].parts[0]
+    rows = root.colour(np.eye(root.size))[:, simulator.sampler.parts[0].places][:, some]
+    np.testing.assert_allclose(rows.T @ rows, kernel(grid.points[some]), rtol=0, atol=1e-7)

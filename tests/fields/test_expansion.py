@@ -175,3 +175,13 @@ def test_functional_pca_of_sparse_noisy_curves(ragged, rng):
     assert np.sqrt(np.mean((found.eigenfunctions(TIMES) - modes(TIMES)) ** 2)) < 0.1
     assert found.noise == pytest.approx(0.09, rel=0.15)
     assert np.corrcoef(found.scores[:, 0], scores[:, 0])[0, 1] > 0.97
+
+
+def test_curves_of_unequal_length_need_their_own_times():
+    with pytest.raises(ValueError, match="differ in length"):
+        functional_pca([[1, 2, 3], [1, 2]], [1, 2, 3], 1)
+
+
+def test_white_noise_cannot_be_conditioned_on_points():
+    with pytest.raises(TypeError, match="no point values"):
+        WhiteNoise().condition([0.5], [1.0])

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy.special import eval_legendre
 
-from mercer import Circle, GPRegressor, Interval, MercerWarning, Mesh, Polygon, Sphere, Torus
+from mercer import Circle, GaussianField, GPRegressor, Interval, MercerWarning, Mesh, Polygon, Sphere, Torus
 from mercer.domains.meshing import box_mesh, sphere_mesh
 from mercer.inputs import as_points
-from mercer.kernels import RBF, Heat, ManifoldMatern, Matern, ReducedRank
+from mercer.kernels import RBF, Heat, ManifoldMatern, Matern, ReducedRank, parse
 
 SQUARE = [(0, 0), (1, 0), (1, 1), (0, 1)]
 
@@ -150,6 +150,10 @@ def test_files_are_read(tmp_path):
         (lambda: Heat(domain=Sphere())([[1, 1, 1]]), r"\[1.0, 1.0, 1.0\] is not on Sphere"),
         (lambda: Heat(domain=sphere_mesh(1, 0.3))([[0, 0, 0.5]]), "outside the domain"),
         (lambda: Heat(domain=Circle())([[0, 0]]), "acts on 2 columns"),
+        (lambda: Mesh(np.array(SQUARE)[[0, 1, 2, 0, 2, 3]], [[0, 1, 2], [3, 4, 5]]), "Mesh.of_used joins"),
+        (lambda: Polygon(SQUARE).mesh(0), "resolution of a mesh must be a positive"),
+        (lambda: Sphere().eigenpairs(0), "positive whole number"),
+        (lambda: ReducedRank(aspect=[1, 2])([[0.0], [1.0]]), "is for 2 columns"),
         (lambda: Heat(), "needs domain="),
         (lambda: ReducedRank(domain=Interval(0, 1), lengthscale=0.1)([[2]]), r"\[2.0\] is outside the domain"),
     ],
@@ -163,3 +167,33 @@ def test_a_missing_package_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "skfem", None)
     with pytest.raises(ImportError, match=r"pip install \"mercer\[meshes\]\""):
         sphere_mesh(1, 0.5).stiffness()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_strips_waves_go_along_its_length(rng):
+    X = rng.uniform(size=(400, 2)) * [10_000, 500] + [7.4e5, 7.2e6]
+    np.testing.assert_allclose(ReducedRank(lengthscale=300)(X), Matern(lengthscale=300)(X), atol=0.02)
+    truth = np.sin(X[:, 0] / 100) * np.cos(X[:, 1] / 300)
+    y = truth + 0.1 * rng.standard_normal(400)
+    gp = GPRegressor(ReducedRank(nu=2.5)).fit(X, y)
+    assert np.std(gp.predict(X) - truth) < 0.07
+    assert parse(repr(gp.kernel_)) == gp.kernel_
+    np.testing.assert_allclose(GPRegressor(gp.kernel_, noise=gp.noise_).fit(X, y).predict(X), gp.predict(X), atol=1e-5)
+
+
+def test_a_draw_that_would_be_far_too_smooth_warns():
+    with pytest.warns(MercerWarning, match="Raise n_terms"):
+        GaussianField(ManifoldMatern(domain=Sphere(6371), lengthscale=100)).sample([[0, 0], [1, 0]])
+
+
+def test_seams_in_a_file_are_joined(tmp_path):
+    (path := tmp_path / "seam.obj").write_text(
+        "v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 0 0\nv 1 1 0\nv 0 1 0\nf 1 2 3\nf 4 5 6\n"
+    )
+    mesh = Mesh.read(path)
+    assert mesh.vertices.tolist() == [list(corner) for corner in SQUARE] and mesh.eigenpairs(2).values[1] > 1
+
+
+def test_eigenfunctions_take_lists():
+    for domain, points in [(Circle(), [0, 1]), (Sphere(), [[0, 0], [9, 9]]), (Polygon(SQUARE).mesh(0.5), SQUARE[:2])]:
+        np.testing.assert_allclose(abs(domain.eigenpairs(3).functions(points)[:, 0]), domain.measure**-0.5)

@@ -142,3 +142,22 @@ def test_a_mesh_too_coarse_for_the_length_scale_draws_a_warning():
     x = np.linspace(0, 1, 50)[:, None]
     with pytest.warns(MercerWarning, match="too coarse"):
         GPRegressor(SPDE(lengthscale=0.1, resolution=0.1)).fit(x, np.sin(5 * x[:, 0]))
+
+
+def test_clustered_sites_get_a_finer_mesh(rng):
+    X = (np.array([0, 4e3, 1e5])[rng.integers(3, size=300)] + rng.uniform(0, 300, 300))[:, None] + 7e6
+    truth = GaussianField(Matern(lengthscale=30)).sample(X, random_state=0)
+    y = truth + 0.05 * rng.standard_normal(300)
+    spde, matern = (np.std(GPRegressor(kernel).fit(X, y).predict(X) - truth) for kernel in (SPDE(), Matern()))
+    assert spde < 1.2 * matern
+
+
+def test_cells_that_hide_what_the_sites_show_draw_a_warning():
+    x = np.linspace(0, 1, 200)[:, None]
+    with pytest.warns(MercerWarning, match="too coarse"):
+        GPRegressor(SPDE(resolution=0.05)).fit(x, np.sin(50 * x[:, 0]))
+
+
+def test_a_length_scale_too_short_for_any_usual_mesh_draws_a_warning_outside_a_fit():
+    with pytest.warns(MercerWarning, match="too coarse"):
+        bound(SPDE(lengthscale=1e-3), np.eye(2))

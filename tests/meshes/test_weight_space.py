@@ -140,6 +140,7 @@ def test_models_survive_a_file(rng, tmp_path):
         (SPDE(columns=["east", "north"], resolution=0.1, barriers=[wall], stretch=widening), frame),
         (SPDE(domain=lake, resolution=0.2) + ReducedRank(n_terms=30), X),
         (Heat(domain=Circle(2), columns=0, n_terms=15) + ManifoldMatern(domain=Sphere(), n_terms=300), X * [1, 80]),
+        (ReducedRank(lengthscale=[0.3, 2.0], n_terms=200), X),
         (ManifoldMatern(domain=mesh), mesh.vertices[:60]),
     ]
     for kernel, points in cases:

@@ -4,12 +4,13 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
 from math import gamma, isqrt
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import roots_legendre, sph_legendre_p_all
 
-from mercer.domains.base import Domain, Quadrature, Rule, tensor_points
+from mercer.domains.base import Domain, Quadrature, Rule, on_line, tensor_points
 from mercer.domains.boxes import Box
 from mercer.engine.threads import spans, thread_map
 from mercer.inputs import Array, Schema
@@ -35,6 +36,12 @@ class Manifold(Domain):
     @abstractmethod
     def coordinates(self, X: Array) -> Array:
         """Points in a Euclidean space, in which short distances are those along the manifold."""
+
+
+def pair_count(count: Any) -> int:
+    if not isinstance(count, Integral) or count < 1:
+        raise ValueError(f"The number of eigenpairs must be a positive whole number, not {count!r}.")
+    return int(count)
 
 
 def require_width(domain: Domain, X: Array, widths: tuple[int, ...], meaning: str) -> None:
@@ -92,7 +99,7 @@ class Sphere(Manifold):
         return X / lengths[:, None]
 
     def eigenpairs(self, count: int) -> Eigenpairs:
-        degrees = np.arange(isqrt(count - 1) + 1)
+        degrees = np.arange(isqrt(pair_count(count) - 1) + 1)
         values = np.repeat(degrees * (degrees + 1), 2 * degrees + 1) / self.radius**2
         return Eigenpairs(values, partial(_in_pieces, partial(self._harmonics, int(degrees[-1]))))
 
@@ -123,7 +130,7 @@ class Torus(Box, Manifold):
         return np.hstack([radii * np.cos(angles), radii * np.sin(angles)])
 
     def eigenpairs(self, count: int) -> Eigenpairs:
-        numbers = self.wave_numbers(count)
+        numbers = self.wave_numbers(pair_count(count))
         values = np.sum((2 * np.pi * numbers / self.sides) ** 2, axis=1)
         return Eigenpairs(values, partial(_in_pieces, partial(self._waves, numbers[1::2])))
 
@@ -163,4 +170,5 @@ class Circle(Torus):
 
 def _in_pieces(functions: Rule, X: Array) -> Array:
     """Small pieces keep the work in the cache."""
+    X = np.asarray(on_line(X), float)
     return np.vstack(thread_map(lambda rows: functions(X[rows]), spans(max(len(X), 1), _ROWS_AT_ONCE)))

@@ -14,9 +14,9 @@ from scipy.linalg import eigh
 from scipy.sparse.linalg import eigsh
 from scipy.spatial import KDTree
 
-from mercer.domains.base import Quadrature, as_columns
+from mercer.domains.base import Quadrature, as_columns, on_line
 from mercer.domains.extras import meshes_extra
-from mercer.domains.manifolds import Eigenpairs, Manifold, require_width
+from mercer.domains.manifolds import Eigenpairs, Manifold, pair_count, require_width
 from mercer.engine.memory import require_memory
 from mercer.engine.threads import spans, thread_map
 from mercer.inputs import Array
@@ -49,6 +49,11 @@ class Mesh(Manifold):
                 f"has no {'area' if self.dimension == 2 else 'length'}. Remove it, or merge its vertices."
             )
         _require_manifold(self.faces)
+        if len(self.vertices) == self.faces.size and len(np.unique(self.vertices, axis=0)) < len(self.vertices):
+            raise ValueError(
+                "No two faces of the mesh share a vertex, so nothing would link them. Mesh.of_used joins vertices "
+                "that are at one place."
+            )
         self.measure = float(self.sizes.sum())
         self._eigenpairs: dict[int, Eigenpairs] = {}
 
@@ -58,7 +63,8 @@ class Mesh(Manifold):
         meshio = meshes_extra("meshio")
         os.stat(path)
         try:
-            found = meshio.read(path)
+            with np.errstate(over="ignore"):  # its test of whether an STL file is binary overflows on text
+                found = meshio.read(path)
         except (meshio.ReadError, ValueError, SystemExit) as error:  # meshio exits if no reader understands a file
             raise ValueError(
                 f"{path} cannot be read as a mesh. Export it as OBJ or PLY, with geometry alone."
@@ -72,8 +78,10 @@ class Mesh(Manifold):
 
     @classmethod
     def of_used(cls, vertices: Array, faces: Array) -> Self:
-        """Without the vertices that are in no face."""
-        used, renumbered = np.unique(faces, return_inverse=True)
+        """Without the vertices that are in no face. Those at one place, as on the seams of a texture, become one."""
+        vertices, faces = np.asarray(vertices), np.asarray(faces)
+        _, firsts, places = np.unique(vertices, axis=0, return_index=True, return_inverse=True)
+        used, renumbered = np.unique(firsts[places][faces], return_inverse=True)
         return cls(vertices[used], renumbered.reshape(faces.shape))
 
     def __repr__(self) -> str:
@@ -129,7 +137,7 @@ class Mesh(Manifold):
         return sparse.csr_array((values, (vertex[rows], vertex[columns])), (len(self.vertices),) * 2)
 
     def eigenpairs(self, count: int) -> Eigenpairs:
-        size, count = len(self.vertices), min(count, len(self.vertices))
+        size, count = len(self.vertices), min(pair_count(count), len(self.vertices))
         if count not in self._eigenpairs:
             require_memory(64 * size * count, f"Finding {count:,} eigenpairs of {self!r}", "Ask for fewer.")
             scaling = sparse.diags_array(self.masses() ** -0.5)
@@ -149,7 +157,7 @@ class Mesh(Manifold):
 
     def interpolate(self, values: Array, X: Array) -> Array:
         """Values at the vertices, carried linearly to points."""
-        return self.hat_functions(*self.locate(X)) @ values
+        return self.hat_functions(*self.locate(np.asarray(on_line(X), float))) @ values
 
     def hat_functions(self, corners: Array, shares: Array) -> sparse.csr_array:
         """The value of each vertex's hat function at located points, as (points, vertices)."""

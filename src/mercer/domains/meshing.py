@@ -1,5 +1,6 @@
 """Build meshes: of boxes with a buffer, of regions of the plane, and of the sphere."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,8 @@ def _axis(low: float, high: float, resolution: float, buffer: float) -> Array:
 
 def region_mesh(region: Any, resolution: float, core: Any = None) -> Mesh:
     """A Delaunay mesh of a Shapely region that follows its edges. Away from `core`, a part of it, triangles grow."""
+    if not isinstance(resolution, Real) or not 0 < float(resolution) < np.inf:
+        raise ValueError(f"The resolution of a mesh must be a positive number, not {resolution!r}.")
     shapely, core = meshes_extra("shapely"), region if core is None else core
     origin, extent = np.array(region.bounds[:2]), np.ptp(np.reshape(region.bounds, (2, 2)), axis=0).max()
     _require_room(np.prod(np.ptp(np.reshape(core.bounds, (2, 2)), axis=0) / resolution + 1))

@@ -21,6 +21,7 @@ from mercer.engine.threads import own_threads, spans, thread_map
 from mercer.fields.samplers import EXACT, Root, Sampler, Superposition
 from mercer.inputs import Array, Schema
 from mercer.kernels import RBF, Kernel, Matern, Radial, RationalQuadratic
+from mercer.kernels.spectra import gamma_rule
 
 _NEGLIGIBLE = 1e-12
 _GAUSSIAN_REACH = np.sqrt(-2 * np.log(_NEGLIGIBLE))
@@ -114,11 +115,12 @@ def embedding(kernel: Kernel, lattice: Lattice, schema: Schema) -> Sampler | Non
     if (plain := Circulant(covariance, lattice, next(periods))).error <= EXACT:
         return plain
     most = min(max(_MOST_PADDED_CELLS, _MOST_PADDING * plain.points), total_memory() / (4 * _BYTES_PER_CELL))
+    dense = plain.points**2  # padding beyond the size of the covariance matrix itself cannot pay
     del plain
     splits = [_Split(kernel, lattice, reach) for reach in (0.25, 1, 4)] if isinstance(kernel, _MIXTURES) else []
     split = min(splits, key=lambda one: one.size, default=None)
     for longer in periods:
-        if prod(longer) > min(most, split.size if split else np.inf):
+        if prod(longer) > min(most, split.size if split else dense):
             break
         if (padded := Circulant(covariance, lattice, longer)).error <= EXACT:
             return padded
@@ -168,7 +170,7 @@ def _gaussian_mixture(kernel: Radial) -> tuple[Array, Array]:
     shape = getattr(kernel, "nu", getattr(kernel, "alpha", np.inf))
     if shape == np.inf:
         return np.ones(1), np.ones(1)
-    values, weights = RationalQuadratic(alpha=shape)._mixture(0)
+    values, weights = gamma_rule(shape)
     weights[0] += max(1 - weights.sum() - 1e-13, 0.0)  # the tail beyond the rule
     return values ** (0.5 if isinstance(kernel, Matern) else -0.5), weights
 

@@ -57,6 +57,8 @@ def functional_pca(
             for at, (y, (t, _)) in enumerate(zip(curves, read, strict=True))
         ]
         return _from_scattered([t[:, 0] for t, _ in read], values, read[0][1], n_terms, share)
+    if isinstance(curves, list | tuple) and len(set(map(np.shape, curves))) > 1:
+        raise ValueError("The curves differ in length. Give a list with each one's own times, or mark gaps with NaN.")
     grid, table = where if isinstance(where, Grid) else Grid(where), np.asarray(curves, float)
     if table.shape[1:] != grid.shape or min(grid.shape) < 2:
         raise ValueError(

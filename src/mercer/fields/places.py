@@ -56,7 +56,8 @@ class Places:
 
     def count(self, n: int | None) -> int:
         """The number of draws, if they fit."""
-        what = f"Making {as_draw_count(n):,} draws at {' by '.join(f'{size:,}' for size in self.shape)} points"
+        what = f"Drawing at {' by '.join(f'{size:,}' for size in self.shape)} points"
+        what += f", {n:,} times," if as_draw_count(n) > 1 else ""
         require_memory(16 * as_draw_count(n) * self.size, what, "Use a coarser grid, or ask for fewer draws at a time.")
         return as_draw_count(n)
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -27,6 +27,7 @@ _PILOT_SITES = 150_000
 # In log likelihood for each parameter. Sampling error alone is about 1/2.
 ROUGH, _FINE, _FINEST = 0.05, 0.02, 2e-4
 _NOISE_SHARE = 0.1
+_MOST_REFINEMENTS = 2
 
 
 @dataclass(frozen=True)
@@ -186,9 +187,11 @@ class Learner:
 
     @own_threads()
     def learn(self, kernel: Kernel) -> Minimum[Evaluation]:
-        found = self._learn(kernel)
-        if finer := _refined(kernel, found.point.kernel, self.sites.X):
-            found = min(found, self._learn(finer), key=lambda one: one.point.value)
+        found, tried = self._learn(kernel), kernel
+        for _ in range(_MOST_REFINEMENTS):
+            if (finer := _refined(kernel, tried, found.point.kernel, self.sites.X)) is None:
+                break
+            found, tried = self._learn(finer), finer
         return found
 
     def _learn(self, kernel: Kernel) -> Minimum[Evaluation]:
@@ -199,15 +202,25 @@ class Learner:
         return self.polish(found, stage)
 
 
-def _refined(kernel: Kernel, fitted: Kernel, X: Array) -> Kernel | None:
-    """The kernel with a basis that suits what was learned, if a leaf offers one through a method `refined`."""
-    if not any(hasattr(leaf, "refined") for leaf in kernel.leaves()):
+def _refined(asked: Kernel, tried: Kernel, fitted: Kernel, X: Array) -> Kernel | None:
+    """With bases that suit the fit better than those tried, if any leaf offers one through a method `refined`."""
+    if not any(hasattr(leaf, "refined") for leaf in asked.leaves()):
         return None
-    readers: list[Kernel] = []
-    fitted.map_readers(lambda leaf: readers.append(leaf) or leaf)  # type: ignore[func-returns-value]
-    twins = (leaf for leaf in readers if hasattr(leaf, "refined"))
-    finer = kernel.map_readers(lambda leaf: leaf.refined(next(twins), X) if hasattr(leaf, "refined") else leaf)
-    return None if finer == kernel else finer
+    twins = zip(_refinable(tried), _refinable(fitted), strict=True)
+
+    def change(leaf: Any) -> Any:
+        if not hasattr(leaf, "refined"):
+            return leaf
+        before, learned = next(twins)
+        return before if (after := leaf.refined(learned, X)) is leaf else after
+
+    return None if (finer := asked.map_readers(change)) == tried else finer
+
+
+def _refinable(kernel: Kernel) -> list[Any]:
+    readers: list[Any] = []
+    kernel.map_readers(lambda leaf: readers.append(leaf) or leaf)  # type: ignore[func-returns-value]
+    return [leaf for leaf in readers if hasattr(leaf, "refined")]
 
 
 def _near(evidence: Evidence, theta: Array) -> Evaluation | None:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from math import gamma
 from numbers import Integral
@@ -22,7 +23,7 @@ from mercer.kernels.weights import Independent
 
 _TERMS_ON_A_LINE, _USUAL_TERMS, _MOST_TERMS = 300, 1000, 2000
 _LARGE_MESH, _TERMS_ON_A_LARGE_MESH = 3000, 300
-_LOST_SHARE, _ALARMING_SHARE = 1e-3, 0.05  # of the variance, in terms that are left out
+_LOST_SHARE, _SHARE_TO_REGAIN, _ALARMING_SHARE = 1e-3, 0.01, 0.05  # of the variance, in terms that are left out
 _LEAST_SHARE = 1e-40
 
 
@@ -106,7 +107,10 @@ class _Spectral(Leaf):
         if isinstance(self.domain, Mesh):
             vertices = len(self.domain.vertices)
             count = min(count, vertices) if vertices <= _LARGE_MESH else _TERMS_ON_A_LARGE_MESH
-        return self.having(n_terms=count)
+        self = self.having(n_terms=count)
+        if self._given:
+            self.doubt(X)
+        return self
 
     def doubt(self, X: Array) -> str | None:
         count, whole = len(self._spectrum[0]), len(getattr(self.domain, "vertices", ()))
@@ -221,19 +225,24 @@ class ReducedRank(_Spectral):
     domain : an `Interval` or a `Box`. By default, the box around the points that the kernel first meets.
     nu : the smoothness, which is not learned. Infinity gives `RBF`.
     lengthscale : a number, or one per column, which is what is learned.
-    buffer : how much longer the larger box is, in sides of the domain. Points may lie a quarter of that outside.
+    buffer : how much longer the larger box is, in sides of the domain: a number, or one per column. Points may lie a
+        quarter of that outside.
+    aspect : how many waves each column gets, in proportion. By default it follows the length scales.
     n_terms : the number of waves; see `ManifoldMatern`.
     """
 
+    aspect: Any = None
     buffer: Any = None
     nu: float = 1.5
 
-    settings: ClassVar[tuple[str, ...]] = (*_Spectral.settings, "buffer")
+    settings: ClassVar[tuple[str, ...]] = (*_Spectral.settings, "buffer", "aspect")
     dimensions: ClassVar[dict[str, int]] = {"lengthscale": 1}
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_positive(1 if self.buffer is None else self.buffer, "The buffer of ReducedRank")
+        for name in ("buffer", "aspect"):
+            if (value := getattr(self, name)) is not None:
+                check_positive(value, f"The {name} of ReducedRank", 1)
         if not isinstance(self.domain, Box | None) or isinstance(self.domain, Torus):
             raise TypeError(f"The domain of ReducedRank must be an Interval or a Box, not {self.domain!r}.")
 
@@ -244,33 +253,56 @@ class ReducedRank(_Spectral):
             )
         self = self.having(domain=self.domain or bounding_box(self, self.select(X)))
         require_domain_width(self, self.domain, self.select(X))
+        for name in ("buffer", "aspect"):
+            self.require_one_per_column(name, getattr(self, name))
         if self.buffer is None:
-            self.buffer = max(1.0, 6 * float(np.max(self.lengthscale / self.domain.sides))) if self._given else 1.0
+            self.buffer = _plain(np.maximum(1.0, 6 * self.lengthscale / self.domain.sides)) if self._given else 1.0
+        if self.aspect is None:
+            self.aspect = self._best_aspect if self._given else 1.0
         return super().placed(X)
+
+    def refined(self, fitted: Any, X: Array) -> Self:
+        """With the waves shared out by the learned length scales, and more of them, if some column is left short."""
+        if "lengthscale" not in fitted.learned or fitted._terms_needed(_SHARE_TO_REGAIN) <= fitted.n_terms:
+            return self
+        # A length scale below that of the shortest wave is known only to be short.
+        turns = abs(fitted._manifold.wave_numbers(fitted.n_terms)).max(initial=1)
+        fitted = fitted.having(lengthscale=np.maximum(fitted.lengthscale, fitted._periods / (2 * np.pi * turns)))
+        best = fitted.having(aspect=fitted._best_aspect if self.aspect is None else self.aspect)
+        count = self.n_terms or (_MOST_TERMS if best._terms_needed(_ALARMING_SHARE) > _USUAL_TERMS else fitted.n_terms)
+        gain = count / fitted.n_terms * fitted._volume() / best._volume()
+        return replace(self, aspect=best.aspect, n_terms=count) if gain > 1.5 else self
+
+    @property
+    def _best_aspect(self) -> Any:
+        lengths = self._periods / self.lengthscale
+        return _plain(lengths / lengths.max())
 
     @property
     def _manifold(self) -> Torus:
-        return _unit_torus(len(self.positions))
+        return _torus(*np.broadcast_to(self.aspect, len(self.positions)).tolist())
 
     @property
     def _periods(self) -> Array:
-        return self.domain.sides * (1 + self.buffer)
+        return self.domain.sides * np.add(1, self.buffer)
 
     def _eigenfunctions(self, X: Array) -> Array:
         unit = (self.select(X) - self.domain.lower) / self.domain.sides
-        if (outside := (np.abs(unit - 0.5) > 0.5 + self.buffer / 4).any(axis=1)).any():
+        if (outside := (np.abs(unit - 0.5) > 0.5 + np.divide(self.buffer, 4)).any(axis=1)).any():
             raise ValueError(
                 f"The point {self.select(X)[outside][0].tolist()} is outside the domain (points affected: "
                 f"{outside.sum():,}). Leave it out, or give ReducedRank a domain that holds it: "
                 f"this one has {self.domain!r}."
             )
-        return _eigenpairs(self._manifold, self.n_terms).functions(unit / (1 + self.buffer))
+        return _eigenpairs(self._manifold, self.n_terms).functions(unit / np.add(1, self.buffer) * self.aspect)
 
     def _squares(self) -> Array:
         return (2 * np.pi * self._manifold.wave_numbers(self.n_terms or 1) * self.lengthscale / self._periods).T ** 2
 
     def _volume(self) -> float:
-        return float(np.prod(self._periods / self.lengthscale))
+        """That of the least box of this aspect which holds the periods."""
+        sides = self._manifold.sides
+        return float(np.prod(sides * np.max(self._periods / self.lengthscale / sides)))
 
     def first_guess(self, name: str, clues: Clues) -> Free:
         sides, start = self.domain.sides, getattr(self.asked[name], "start", None)
@@ -288,8 +320,14 @@ def _eigenpairs(manifold: Manifold, count: int) -> Eigenpairs:
 
 
 @lru_cache
-def _unit_torus(width: int) -> Torus:
-    return Torus(*[1.0] * width)
+def _torus(*periods: float) -> Torus:
+    return Torus(*periods)
+
+
+def _plain(values: Array) -> Any:
+    """To three digits, and as one number if they agree."""
+    rounded = [float(f"{value:.3g}") for value in values]
+    return rounded if np.ptp(rounded) else rounded[0]
 
 
 def bounding_box(kernel: Leaf, points: Array) -> Box:

@@ -5,7 +5,7 @@ from functools import cache, partial, reduce
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from scipy.special import gammainc, gammaincinv, gammaln
+from scipy.special import gammainc, gammaincinv
 
 from mercer.engine.formulas import Formula
 from mercer.engine.pairs import Pairs
@@ -16,7 +16,7 @@ from mercer.kernels.base import Term
 from mercer.kernels.calculus import bend_from_slope, is_differentiable, radial_rule, slope_and_bend
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value, show, whitening
-from mercer.kernels.spectra import Isotropic, Spectrum, hankel_density, hankel_mass, inverted
+from mercer.kernels.spectra import Isotropic, Spectrum, gamma_rule, hankel_density, hankel_mass, inverted
 
 _STEP = 1e-5  # of central differences in a logarithm
 
@@ -283,18 +283,10 @@ class RationalQuadratic(Radial):
         return Free(1.0, 1e-5, 1e5) if name == "alpha" else super().first_guess(name, clues)
 
     def frequency_density(self, sizes: Array, width: int) -> Array:
-        variances, weights = self._mixture(width / 2)
+        variances, weights = gamma_rule(self.alpha, width / 2)  # frequencies are normal, of a gamma variance
         logs = np.log(weights) - width / 2 * np.log(2 * np.pi * variances)
         return reduce(np.add, (np.exp(log - sizes**2 / (2 * g)) for log, g in zip(logs, variances, strict=True)))
 
     def frequency_quantile(self, shares: Array, width: int) -> Array:
-        variances, weights = self._mixture(0)
+        variances, weights = gamma_rule(self.alpha)
         return inverted(lambda at: 1 - (1 - gammainc(width / 2, np.outer(at**2, 0.5 / variances))) @ weights, shares)
-
-    def _mixture(self, power: float) -> tuple[Array, Array]:
-        """Frequencies are normal, with a variance g ~ Gamma(alpha, rate alpha). A rule for means of f(g) / g^power."""
-        alpha, reach = self.alpha, 9 / np.sqrt(self.alpha)
-        lowest, step = min(reach + 40 / max(alpha - power, 1e-3), 80), 0.2 / np.sqrt(1 + alpha / 2)
-        logs = np.arange(-lowest, np.log1p(reach + 45 / alpha), step)
-        weights = step * np.exp(alpha * (np.log(alpha) + logs - np.exp(logs)) - gammaln(alpha))
-        return np.exp(logs), np.maximum(weights, 1e-300)

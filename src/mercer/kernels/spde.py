@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
+from scipy.spatial import KDTree
 
 from mercer.domains import Box, Domain, Mesh, Polygon, Sphere, Torus
 from mercer.domains.base import Rule
@@ -26,6 +27,7 @@ from mercer.linalg.eigen import stable_signs
 
 _CELLS_PER_LENGTH, _LENGTHS_OF_BUFFER = 10, 3
 _CELLS_PER_ROW, _FEWEST_CELLS, _MOST_CELLS, _MOST_CELLS_FOR_LENGTH = 2, 3000, 150_000, 250_000
+_MOST_CELLS_PER_ROW, _CELLS_PER_LEARNED_LENGTH, _LEAST_CELLS_PER_LENGTH = 150, 4, 2
 _WORST_CONDITION = 1e13
 _STEP = 1e-4  # of central differences
 
@@ -120,20 +122,41 @@ class SPDE(Leaf):
         given = None if isinstance(self.asked["lengthscale"], Learn | None) else _lengths(self.lengthscale)
         if self.buffer is None and isinstance(domain, Box):
             self.buffer = float(max(domain.sides.max(), 0 if given is None else _LENGTHS_OF_BUFFER * given.max()))
-        self.resolution = self.resolution or self._usual_resolution(domain, len(X), given)
+        if self.resolution is None:
+            self.resolution = self._usual_resolution(domain, len(X), given)
+            if given is not None:
+                self.doubt(X)
         return self
 
     def _usual_resolution(self, domain: Domain, rows: int, lengths: Array | None) -> float:
-        def side(cells: float) -> float:
-            widest = domain.sides.max() if isinstance(domain, Box) else 0.0
-            return max((domain.measure / cells) ** (1 / _dimension(domain)), widest / cells)
-
-        resolution = side(np.clip(_CELLS_PER_ROW * rows, _FEWEST_CELLS, _MOST_CELLS))
+        # Smoother fields need fewer cells, and each of theirs costs far more.
+        fewest = _FEWEST_CELLS // 3 if lengths is None and self._alpha > 2 else _FEWEST_CELLS
+        if lengths is None and rows and isinstance(domain, Box):
+            fewest = min(fewest, _MOST_CELLS_PER_ROW * rows)
+        resolution = _side(domain, np.clip(_CELLS_PER_ROW * rows, fewest, _MOST_CELLS))
         if lengths is None:
             return float(max(resolution, _extent(domain) / self._most_cells_per_length))
         wanted = lengths.min() / _CELLS_PER_LENGTH / max(1 / self._nu, 1) ** 2
-        resolution = max(min(resolution, wanted), side(_MOST_CELLS_FOR_LENGTH))
+        resolution = max(min(resolution, wanted), _side(domain, _MOST_CELLS_FOR_LENGTH))
         return float(max(resolution, lengths.max() / self._most_cells_per_length))
+
+    def refined(self, fitted: Self, X: Array) -> Self:
+        """With smaller cells, if the usual ones hide detail that the sites show, as they do in clusters."""
+        if self.resolution or not fitted.resolution or "lengthscale" not in fitted.learned:
+            return self
+        lengths = _lengths(fitted.lengthscale)
+        resolution = max(
+            lengths.min() / _CELLS_PER_LEARNED_LENGTH,
+            lengths.max() / fitted._most_cells_per_length,
+            fitted._finest_useful(X),
+            _side(fitted.domain, min(_MOST_CELLS_PER_ROW * len(X), _MOST_CELLS)),
+        )
+        return replace(self, resolution=float(resolution)) if resolution < 0.7 * fitted.resolution else self
+
+    def _finest_useful(self, X: Array) -> float:
+        """The side of a cell that tells most sites apart. Evenly scattered ones then have two cells each."""
+        sites = np.unique(self._on_mesh(self.select(X)), axis=0)
+        return 1.5 * float(np.median(KDTree(sites).query(sites[:: len(sites) // 2000 + 1], [2])[0]))
 
     @property
     def _nu(self) -> float:
@@ -212,10 +235,12 @@ class SPDE(Leaf):
 
     def doubt(self, X: Array) -> str | None:
         spacing = self.resolution or self.mesh.spacing
-        if "lengthscale" not in self.learned and _lengths(self.lengthscale).min() < 2 * spacing:
+        coarse = _lengths(self.lengthscale).min() < _LEAST_CELLS_PER_LENGTH * spacing
+        if coarse and ("lengthscale" not in self.learned or self._finest_useful(X) < spacing / 2):
             warn(
                 f"The cells of the SPDE's mesh, {spacing:.3g} wide, are too coarse for lengthscale="
-                f"{show(self.lengthscale, 4)}, so the kernel is far from Matérn's. Give a smaller resolution or domain."
+                f"{show(self.lengthscale, 4)}, so the kernel is far from Matérn's. Give a smaller resolution or "
+                "domain, or use Matern."
             )
         return None
 
@@ -352,6 +377,11 @@ def _lengths(lengthscale: Any) -> Array:
 
 def _dimension(domain: Any) -> int:
     return getattr(domain, "dimension", domain.schema.width)
+
+
+def _side(domain: Any, cells: float) -> float:
+    widest = domain.sides.max() if isinstance(domain, Box) else 0.0
+    return max((domain.measure / cells) ** (1 / _dimension(domain)), widest / cells)
 
 
 def _extent(domain: Any) -> float:

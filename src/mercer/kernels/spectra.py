@@ -7,7 +7,7 @@ from functools import cache, reduce
 from typing import Any
 
 import numpy as np
-from scipy.special import erfc, gamma, jv, ndtri
+from scipy.special import erfc, gamma, gammaln, jv, ndtri
 
 from mercer.inputs import Array
 
@@ -195,6 +195,15 @@ class Convolution(Spectrum):
 
 def convolved(spectra: list[Any]) -> Spectrum:
     return reduce(Convolution, spectra)
+
+
+def gamma_rule(shape: float, power: float = 0.0) -> tuple[Array, Array]:
+    """Nodes and weights for means of f(g) / g^power, where g is a gamma variable of this shape and of mean 1."""
+    reach = 9 / np.sqrt(shape)
+    lowest, step = min(reach + 40 / max(shape - power, 1e-3), 80), 0.2 / np.sqrt(1 + shape / 2)
+    logs = np.arange(-lowest, np.log1p(reach + 45 / shape), step)
+    weights = step * np.exp(shape * (np.log(shape) + logs - np.exp(logs)) - gammaln(shape))
+    return np.exp(logs), np.maximum(weights, 1e-300)
 
 
 def hankel_density(profile: Callable[[Array], Array], sizes: Array, width: int) -> Array:
