@@ -33,7 +33,7 @@ def test_copies_of_a_row_do_not_flatter_the_score(soil, rng):
 
 def test_blocks_are_harder_to_fill_than_scattered_rows():
     command = "score soil.csv --target zinc --inputs x,y --model ridge --kernel 'RBF(lengthscale=200)' --set alpha=0.01"
-    assert facts(f"{command} --blocks x --block-size 200")["rmse"] > 1.2 * facts(command)["rmse"]
+    assert facts(f"{command} --blocks X --block-size 200")["rmse"] > 1.2 * facts(command)["rmse"]
 
 
 def test_a_saved_model_is_scored_as_it_is(soil, saved):

@@ -116,6 +116,7 @@ def test_dates_match_across_spellings():
         (f"{FIT} --kernel '{'Normalized(' * 150}RBF(){')' * 150}' -o new", 1, "nest at most 100"),
         (f"{FIT} -o new --report new", 3, "Two outputs"),
         (f"{FIT} --report soil.csv", 3, "also an input"),
+        ("predict soil.mercer grid.csv -o new.xlsx.gz", 1, ".csv.gz"),
         ("predict soil.mercer grid.csv -o new.png", 1, ".xlsx"),
         ("predict soil.mercer grid.csv --level 95", 2, "between 0 and 1"),
         (f"{FIT} --noise -1 -o new", 1, "noise"),

@@ -91,7 +91,7 @@ def test_files_as_people_save_them(read, content, options):
         ("x,é\n1,2\n".encode("cp1252"), {}, "--encoding"),
         ("x\n1\n".encode("utf-16-le"), {}, "--encoding"),
         ("x\n1\n", {"encoding": "ansi-ish"}, "not known"),
-        (gzip.compress(b"x\n1\n")[:-6], {"file": "cut.csv.gz"}, "gzip"),
+        (gzip.compress(b"x\n1\n", mtime=0)[:-6], {"file": "cut.csv.gz"}, "gzip"),
         ('"long\ntitle"\nnote,x\n"two\nlines",1\n\n,2\n,3o\n', {}, "line 8, column 'x': '3o'"),
     ],
 )

@@ -11,12 +11,13 @@ import pandas as pd
 
 import mercer
 from mercer.cli.messages import tell
+from mercer.inputs import warn
 from mercer.io.atomic import atomic_path
 from mercer.io.sources import STREAM
 from mercer.io.table_output import Style, write_table
 
 _ENDINGS = {
-    "table": (".csv", ".tsv", ".txt", ".gz", ".xlsx", ".parquet", ".jsonl", ""),
+    "table": (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet", ".jsonl", ""),
     "picture": (".png", ".pdf", ".svg", ".jpg"),
     "GeoTIFF": (".tif", ".tiff"),
     "model": (".mercer",),
@@ -36,10 +37,10 @@ class Outputs:
         endings = [ending for kind in kinds for ending in _ENDINGS[kind]]
         for path in self.paths:
             check_output(path, *sources)
-            if path.suffix.lower() not in endings:
+            if _ending(path) not in endings:
                 listed = ", ".join(filter(None, endings))
                 raise ValueError(f"Cannot write {path}: here the name must end in one of {listed}.")
-            if extra := _EXTRAS.get(path.suffix.lower()):
+            if extra := _EXTRAS.get(_ending(path)):
                 import_module(extra)
         if self.report == STREAM:
             raise ValueError("--report takes the name of a file.")
@@ -47,7 +48,7 @@ class Outputs:
         return replace(self, paths=self.paths or [STREAM] * printing)
 
     def of(self, kind: str) -> list[Path]:
-        return [path for path in self.paths if path.suffix.lower() in _ENDINGS[kind]]
+        return [path for path in self.paths if _ending(path) in _ENDINGS[kind]]
 
     def write(self, kind: str, write: Callable[[Path], None]) -> None:
         for path in self.of(kind):
@@ -64,7 +65,8 @@ class Outputs:
         def draw(path: Path) -> None:
             from matplotlib.figure import Figure
 
-            shown = panels[:_MOST_PANELS]
+            if len(shown := panels[:_MOST_PANELS]) < len(panels):
+                warn(f"{path} shows the first {len(shown)} of {len(panels):,} maps. A GeoTIFF or a table holds all.")
             across = 2 if len(shown) == 4 else min(len(shown), _PANELS_ACROSS)
             down = -(-len(shown) // across)
             figure = Figure((size[0] * across, size[1] * down), layout="compressed")
@@ -107,3 +109,7 @@ def check_output(output: Path | None, *sources: Path | None, beside: Sequence[Pa
 def _statuses(sources: Iterable[Path | None]) -> list[os.stat_result]:
     """Standard input counts too, as it may come from a file."""
     return [os.fstat(0) if source == STREAM else source.stat() for source in sources if source]
+
+
+def _ending(path: Path) -> str:
+    return "".join(path.suffixes[-2:] if path.suffix.lower() == ".gz" else [path.suffix]).lower()

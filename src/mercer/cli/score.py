@@ -20,6 +20,7 @@ from mercer.cli.selection import complete_rows, split_names
 from mercer.cli.training import Training, prepare, read_for
 from mercer.engine.progress import progress
 from mercer.inputs import Array
+from mercer.io.header import find_column
 from mercer.io.sources import Dialect
 from mercer.io.tables import read_table
 from mercer.models.gp.summary import tabulate
@@ -44,7 +45,7 @@ class Folds:
         """Rows with equal inputs stay together, or one would give the other away."""
         X, y = training.X, training.y
         if self.blocks or self.block_size:
-            columns = split_names(self.blocks) or None
+            columns = [_input_at(X, name) for name in split_names(self.blocks)] or None
             folds = mercer.SpatialKFold(self.count, block_size=self.block_size, columns=columns, random_state=self.seed)
             return folds.split(X)
         sites = X.groupby(list(X.columns)).ngroup().to_numpy()
@@ -92,6 +93,13 @@ def score_saved(model_path: Path, path: Path, dialect: Dialect, recipe: Recipe, 
     rows = complete_rows(table, names + targets, text_inputs(model, table) + targets * labels)
     y = rows[targets[0]]
     _report(model, [(model, rows[names], y)], y, f"of {path}", as_json)
+
+
+def _input_at(X: pd.DataFrame, name: str) -> int:
+    try:
+        return find_column(list(X.columns), name)
+    except ValueError:
+        raise ValueError(f"--blocks names {name!r}, which is not among the inputs: {', '.join(X.columns)}.") from None
 
 
 def _report(estimator: Any, trials: Iterable[Trial], y: pd.Series, source: str, as_json: bool) -> None:

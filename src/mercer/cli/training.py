@@ -168,6 +168,6 @@ def _parse_setting(text: str) -> tuple[str, Any]:
     if not value:
         raise ValueError(f"--set takes NAME=VALUE, as in C=10, not {text!r}.")
     constants = {"true": True, "false": False, "none": None, "inf": float("inf")}
-    if value.isidentifier() or "~" in value:
+    if "~" in value or (value.isidentifier() and value not in (*mercer.solvers.__all__, *mercer.kernels.__all__)):
         return name, constants.get(value.lower(), value)
     return name, parse_value(value, [getattr(mercer.solvers, solver) for solver in mercer.solvers.__all__])
