@@ -103,7 +103,7 @@ def test_blocks_are_harder_than_random_folds(field):
         ({"block_size": 5}, "too few for 5 folds"),
         ({"block_size": [1, 1, 1]}, "each of the 2 columns"),
         ({"buffer": 9}, "no rows to train on"),
-        ({"lonlat": True, "columns": 0}, "name the two columns"),
+        ({"lonlat": True, "columns": 0}, "needs two columns"),
     ],
 )
 def test_bad_folds_are_named(field, settings, message):

@@ -57,7 +57,7 @@ class Learner:
     seed: int
     cautious: bool = False
     largest_variance: float | None = None
-    """For each term of the default kernel, if too large a one would do harm."""
+    """For each term of the kernel, if too large a one would do harm."""
     gaussian: ClassVar[bool] = True
 
     def coordinates(self, kernel: Kernel, noise: float | None = None) -> Coordinates:
@@ -78,7 +78,7 @@ class Learner:
 
     @cached_property
     def _clues(self) -> Clues:
-        return Clues(self.sites.X, self.sites.targets[:, 0])
+        return Clues(self.sites.X, self.sites.targets[:, 0], largest=self.largest_variance or np.inf)
 
     @cached_property
     def _pilot_sites(self) -> Sites:

@@ -193,7 +193,8 @@ class Product(_Combination):
             carrier = (told or left_out)[0]
             others = [kernel.mean_variance(clues.X) for at, (kernel, _) in enumerate(guesses) if at != carrier]
             guesses = [(kernel, [replace(one, amplitude=0.0) for one in free]) for kernel, free in guesses]
-            guesses[carrier] = self.parts[carrier].guess(clues, amplitude / (float(np.prod(others)) or 1.0))
+            rest = float(np.prod(others)) or 1.0
+            guesses[carrier] = self.parts[carrier].guess(replace(clues, largest=clues.largest / rest), amplitude / rest)
         return self._joined(guesses)
 
     def linearize(self, pairs: Pairs) -> tuple[Array, Pullback]:
@@ -253,6 +254,7 @@ class Power(Composite):
         return type(self)(parts[0], self.exponent)
 
     def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
+        clues = replace(clues, largest=clues.largest ** (1 / self.exponent))
         base, free = self.base.guess(clues, amplitude and amplitude ** (1 / self.exponent))
         return type(self)(base, self.exponent), [replace(one, amplitude=one.amplitude / self.exponent) for one in free]
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Schema
-from mercer.kernels.base import Term
+from mercer.kernels.algebra import Product, Sum
+from mercer.kernels.base import Kernel, Term
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.levels import level_places, levels_of, variances_by_level
 from mercer.kernels.parameters import Clues, Free, Learn, Value, show
@@ -85,7 +86,8 @@ class Coregional(Leaf):
             )
         variances = variances_by_level(clues.y, self._places(clues.X), count)
         sds = np.sqrt(variances * (amplitude or 1.0) / variances[self._places(clues.X)].mean() / self.variance)
-        free: Free = _Covariance(np.diag(sds), 1e-4 * sds, 1e4 * sds, "matrix", amplitude=0.5 * bool(amplitude))
+        upper = sds * np.sqrt(np.clip(clues.largest / amplitude, 1.0, 1e8) if amplitude else 1e8)
+        free: Free = _Covariance(np.diag(sds), 1e-4 * sds, upper, "matrix", amplitude=0.5 * bool(amplitude))
         free = replace(free.told(asked), label="the covariance of Coregional")
         return self.having(covariance=free.value(np.zeros(free.size)), learned={"covariance": "matrix"}), [free]
 
@@ -112,6 +114,13 @@ class Coregional(Leaf):
 
     def terms(self) -> list[Term]:
         return [Term(self.embed)]
+
+
+def output_columns(kernel: Kernel | None, schema: Schema) -> list[int]:
+    """Those of text that say what each row measures. Outputs have units of their own, and so means and noises."""
+    if isinstance(kernel, Sum | Product):
+        return sorted({at for part in kernel.parts for at in output_columns(part, schema)})
+    return kernel.bound(schema, np.zeros(schema.width)).coded if isinstance(kernel, Coregional) else []
 
 
 @dataclass(frozen=True)

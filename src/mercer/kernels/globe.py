@@ -1,5 +1,6 @@
 """Longitude and latitude as a kernel's input."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +20,8 @@ from mercer.kernels.radial import Radial, Scaled
 from mercer.kernels.spectra import SpectrumOutOfReach
 
 EARTH_RADIUS = 6371.0088  # the mean, in km
-_NAMES = ("lon", "long", "lng", "longitude"), ("lat", "latitude")
+_NAMES = {"lon", "long", "lng", "longitude"}, {"lat", "latitude"}
+_WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 class Globe(Pullback):
@@ -58,13 +60,12 @@ class Globe(Pullback):
         return Pullback.bound_to(self.map_leaves(_isotropic), schema, X)
 
     def check_rows(self, X: Array, schema: Schema) -> None:
-        latitude = self.features.lonlat(schema)[1]
-        if (beyond := np.abs(X[:, latitude]) > 90 + 1e-9).any():
-            row = int(np.argmax(beyond))
-            raise ValueError(
-                f"The latitude, column {schema.label(latitude)!r}, is {X[row, latitude]:g} at row {row}, beyond ±90° "
-                f"(rows count from 0; rows affected: {beyond.sum()}). Globe takes degrees, with longitude first."
-            )
+        require_latitudes(X, schema, self.features.lonlat(schema)[1])
+
+    def variogram(self, lags: Any) -> Array:
+        """At distances along the surface, in km."""
+        radius = self.features.radius
+        return self.base.variogram(2 * radius * np.sin(np.asarray(lags, float) / (2 * radius)))
 
     def terms(self) -> list[Term] | None:
         def placed(term: Term) -> Term:
@@ -73,6 +74,46 @@ class Globe(Pullback):
 
         terms = self.base.terms()
         return terms and [placed(term) for term in terms]
+
+
+def lonlat_positions(schema: Schema, columns: Column | Sequence[Column] | None, owner: str) -> list[int]:
+    """The given columns; or else those with names like `lon` and `decimalLatitude`; or else the two with numbers."""
+    positions = (_named_lonlat(schema) or schema.of_kind("numbers")) if columns is None else schema.positions(columns)
+    if len(positions) != 2 or any(schema.kind(at) != "numbers" for at in positions):
+        raise ValueError(
+            f"{owner} needs two columns of numbers, longitude and latitude, but it has "
+            f"{[schema.label(at) for at in positions]}. Name them lon and lat, or choose them with columns=[lon, lat]."
+        )
+    if positions[::-1] == _named_lonlat(schema):
+        raise ValueError(f"{owner} takes longitude first, but its columns are {columns}. Swap them.")
+    return positions
+
+
+def _named_lonlat(schema: Schema) -> list[int]:
+    words = [[word.lower() for word in _WORD.findall(name)] for name in schema.names or ()]
+    for most_words in (1, np.inf):
+        lon, lat = (
+            [at for at, own in enumerate(words) if len(own) <= most_words and usual & set(own)] for usual in _NAMES
+        )
+        if len(lon) == len(lat) == 1 and lon != lat:
+            return lon + lat
+    return []
+
+
+def require_latitudes(X: Array, schema: Schema, latitude: int) -> None:
+    if (beyond := np.abs(X[:, latitude]) > 90 + 1e-9).any():
+        row = int(np.argmax(beyond))
+        raise ValueError(
+            f"The latitude, column {schema.label(latitude)!r}, is {X[row, latitude]:g} at row {row}, beyond ±90° "
+            f"(rows count from 0; rows affected: {beyond.sum()}). Give degrees, with longitude first."
+        )
+
+
+def in_space(X: Array, schema: Schema, columns: Column | Sequence[Column] | None, owner: str) -> Array:
+    """Longitudes and latitudes as points in three dimensions, in km."""
+    positions = lonlat_positions(schema, columns, owner)
+    require_latitudes(X, schema, positions[1])
+    return Sphere(EARTH_RADIUS).coordinates(X[:, positions])
 
 
 def globe_columns(kernel: Kernel, schema: Schema) -> list[int]:
@@ -102,16 +143,7 @@ class _Places(Leaf):
     settings: ClassVar[tuple[str, ...]] = ("columns", "radius")
 
     def lonlat(self, schema: Schema) -> list[int]:
-        names = [name.lower() for name in schema.names or ()]
-        named = [at for usual in _NAMES for at, name in enumerate(names) if name in usual]
-        usual = named if len(named) == 2 else schema.of_kind("numbers")
-        positions = usual if self.columns is None else schema.positions(self.columns)
-        if len(positions) != 2 or any(schema.kind(at) != "numbers" for at in positions):
-            raise ValueError(
-                f"Globe needs two columns of numbers, longitude and latitude, but it has "
-                f"{[schema.label(at) for at in positions]}. Choose them with Globe(kernel, columns=[lon, lat])."
-            )
-        return positions
+        return lonlat_positions(schema, self.columns, "Globe")
 
     def _chosen_columns(self, schema: Schema) -> list[int]:
         return self.lonlat(schema)

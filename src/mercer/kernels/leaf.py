@@ -135,7 +135,9 @@ class Leaf(Kernel):
                 guess = self.first_guess(name, clues)
             elif amplitude is not None or self.asked[name]:
                 start = (amplitude or 1.0) / (kernel.typical_value(clues.X) or 1.0)
-                guess = Free(start, start * 1e-10, start * 1e8, amplitude=1.0)
+                capped = getattr(self.asked[name], "prior", None) is None
+                room = np.clip(clues.largest / amplitude, 1.0, 1e8) if amplitude and capped else 1e8
+                guess = Free(start, start * 1e-10, start * room, amplitude=1.0)
             else:
                 continue
             free[name] = replace(guess.told(self.asked[name]), label=f"the {name} of {type(self).__name__}")

@@ -228,3 +228,5 @@ class Clues:
     y: Array
     fineness: float | None = None
     """If like parts of a sum share out the scales: this one's length scale, relative to the spread of the data."""
+    largest: float = np.inf
+    """The most that a learned term may add to the variance, unless the user gives bounds or a prior."""

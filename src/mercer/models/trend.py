@@ -11,6 +11,7 @@ import numpy as np
 from mercer.engine.memory import require_memory
 from mercer.inputs import Array, Schema, as_targets
 from mercer.kernels import Kernel
+from mercer.kernels.coregional import output_columns
 from mercer.kernels.intrinsic import drift_columns
 from mercer.kernels.levels import level_places, levels_of
 from mercer.linalg.least_squares import column_basis
@@ -85,8 +86,8 @@ def covariates(asked: Any, schema: Schema) -> list[int]:
 
 
 def with_drift(asked: Any, kernel: Kernel | None, schema: Schema) -> Any:
-    """The trend that was asked for and, unless it is known, the slopes that an intrinsic kernel leaves to it."""
-    named, drift = covariates(asked, schema), drift_columns(kernel, schema)
+    """The trend that was asked for and, unless it is known, an intrinsic kernel's slopes and each output's mean."""
+    named, drift = covariates(asked, schema), drift_columns(kernel, schema) + output_columns(kernel, schema)
     unknown = named or (isinstance(asked, str) and asked == "constant")
     return [*named, *drift] if drift and unknown else asked
 

@@ -189,7 +189,10 @@ def as_function(f: Any, schema: Schema, where: str) -> Function:
         raise TypeError(f"Cannot mix a value of type {type(f).__name__} with {where}, which needs a function.")
 
     def rule(X: Array) -> Array:
-        values = np.asarray(_called(f, X) if callable(f) else f) * 1.0
+        values = np.asarray(_called(f, X) if callable(f) else f)
+        if values.dtype.kind in "US":
+            raise ValueError(f"A function must give numbers, not text such as {str(values.flat[0])!r}.")
+        values = values * 1.0
         if values.ndim and values.shape not in ((len(X),), (len(X), 1)):
             raise ValueError(f"A function must give one value for each of {len(X)} points, not shape {values.shape}.")
         values = np.broadcast_to(values.ravel(), len(X))

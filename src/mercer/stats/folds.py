@@ -9,9 +9,9 @@ from scipy.spatial import KDTree
 from sklearn.model_selection import BaseCrossValidator
 
 from mercer.inputs import Array, as_points, as_seed
+from mercer.kernels.globe import EARTH_RADIUS, in_space
 from mercer.kernels.parameters import check_positive
 from mercer.solvers.sites import distinct_rows
-from mercer.stats.variograms import EARTH
 
 _BLOCKS_PER_FOLD = 5
 
@@ -26,7 +26,7 @@ class SpatialKFold(BaseCrossValidator):
     block_size : the side of a block, or one for each column. By default, that which gives a fold five blocks or more.
     buffer : rows within this distance of a test row are left out of training as well.
     columns : those that hold the coordinates, by position or name; all by default.
-    lonlat : the coordinates are (longitude, latitude) in degrees. Sizes are then in km, and blocks are cubes.
+    lonlat : the coordinates are longitude and latitude, found as by `Globe`. Sizes are in km, and blocks are cubes.
     """
 
     def __init__(
@@ -57,7 +57,7 @@ class SpatialKFold(BaseCrossValidator):
         folds = self._dealt(self._blocks(points))
         reach = self.buffer
         if self.lonlat:
-            reach = 2 * EARTH.radius * np.sin(min(reach / EARTH.radius, np.pi) / 2)
+            reach = 2 * EARTH_RADIUS * np.sin(min(reach / EARTH_RADIUS, np.pi) / 2)
         for fold in range(self.n_splits):
             train, test = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
             if reach:
@@ -68,14 +68,14 @@ class SpatialKFold(BaseCrossValidator):
 
     def _points(self, X: Any) -> Array:
         points, schema = as_points(X, objects=True)
+        if self.lonlat:
+            return in_space(points, schema, self.columns, "SpatialKFold with lonlat=True")
         positions = schema.positions(self.columns)
         if objects := [at for at in positions if at in schema.objects]:
             raise ValueError(f"Column {schema.label(objects[0])!r} is no coordinate. Name those with columns=.")
-        if self.lonlat and len(positions) != 2:
-            raise ValueError("With lonlat=True, name the two columns, as in columns=['lon', 'lat'].")
         if np.ndim(self.block_size) and len(self.block_size) != len(positions):
             raise ValueError(f"block_size must be one number, or one for each of the {len(positions)} columns.")
-        return EARTH.coordinates(points[:, positions]) if self.lonlat else points[:, positions]
+        return points[:, positions]
 
     def _blocks(self, points: Array) -> Array:
         """The block that each row is in."""

@@ -6,14 +6,16 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.interpolate import CubicSpline
+from scipy.special import ndtr, ndtri
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from mercer.inputs import Array
 from mercer.stats import scores
 
 _NAMES = ("mae", "rmse", "crps", "interval_score", "coverage", "log_score")
-_QUANTILES = 256
+_QUANTILES, _KNOTS = 256, 24
 
 
 @dataclass(frozen=True)
@@ -28,20 +30,39 @@ class Scorer:
             raise ValueError(f"There is no score {self.name!r}. There are {', '.join(_NAMES)}.")
         scores.require_level(self.level)
 
-    def __call__(self, model: Any, X: Any, y: Any) -> float:
-        return _Forecast(model, X, y, self.level).signed(self.name)
+    def __call__(self, model: Any, X: Any, y: Any, *, exposure: Any = None) -> float:
+        return _Forecast(model, X, y, self.level, exposure).signed(self.name)
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Asks scikit-learn for the test rows' exposure."""
+        request = MetadataRequest(owner=repr(self))
+        request.score.add_request(param="exposure", alias=True)
+        return request
 
 
-def all_scores(model: Any, X: Any, y: Any) -> dict[str, float]:
+def all_scores(model: Any, X: Any, y: Any, *, exposure: Any = None) -> dict[str, float]:
     """Every score from one prediction, signed and named as scikit-learn's are: for `cross_validate(scoring=...)`."""
-    forecast = _Forecast(model, X, y, 0.95)
+    forecast = _Forecast(model, X, y, 0.95, exposure)
     return {"neg_" * (name != "coverage") + name: forecast.signed(name) for name in _NAMES}
+
+
+def _common_exposure(model: Any) -> float | None:
+    """That of all the training rows, if the model has a likelihood. To assume 1 would score the wrong counts."""
+    if (link := getattr(model, "_link", None)) is None:
+        return None
+    if np.ptp(link.exposure) > 1e-9 * link.exposure.max():
+        raise ValueError(
+            "The model was fitted with an exposure for each row, so the test rows need theirs: pass exposure=. In "
+            "cross-validation, use a Scorer, sklearn.set_config(enable_metadata_routing=True), "
+            "model.set_fit_request(exposure=True) and params={'exposure': ...}."
+        )
+    return float(link.exposure[0])
 
 
 class _Forecast:
     """Gaussian with the predicted mean and sd, unless the model has intervals, quantiles and a density that are not."""
 
-    def __init__(self, model: Any, X: Any, y: Any, level: float) -> None:
+    def __init__(self, model: Any, X: Any, y: Any, level: float, exposure: Any) -> None:
         while hasattr(model, "best_estimator_") or isinstance(model, Pipeline):
             if isinstance(model, Pipeline):
                 model, X = model[-1], model[:-1].transform(X) if len(model) > 1 else X
@@ -49,19 +70,21 @@ class _Forecast:
                 model = model.best_estimator_
         self._model, self._X, self._y, self._level = model, X, np.asarray(y), level
         self._gaussian = not hasattr(model, "predict_quantiles") or getattr(model, "likelihood_", True) is None
+        exposure = _common_exposure(model) if exposure is None else exposure
+        self._exposed = {} if exposure is None else {"exposure": exposure}
 
     def signed(self, name: str) -> float:
         return getattr(self, name)() * (1 if name == "coverage" else -1)
 
     @cached_property
     def _mean(self) -> Array:
-        return self._model.predict(self._X)
+        return self._model.predict(self._X, **self._exposed)
 
     @cached_property
     def _normal(self) -> tuple[Array, Array, Array]:
         if "return_std" not in signature(self._model.predict).parameters:
             raise TypeError(f"{type(self._model).__name__} predicts no sd, so only mae and rmse can score it.")
-        mean, sd = self._model.predict(self._X, return_std=True)
+        mean, sd = self._model.predict(self._X, return_std=True, **self._exposed)
         return self._y, mean, sd
 
     @cached_property
@@ -69,7 +92,7 @@ class _Forecast:
         """y, with the mean and sd of the Gaussian that has the model's central interval."""
         if self._gaussian:
             return self._normal
-        lower, upper = self._model.predict_interval(self._X, self._level)
+        lower, upper = self._model.predict_interval(self._X, self._level, **self._exposed)
         return self._y, (lower + upper) / 2, (upper - lower) / 2 / ndtri((1 + self._level) / 2) * (1 + 1e-12)
 
     def mae(self) -> float:
@@ -89,10 +112,18 @@ class _Forecast:
         if self._gaussian:
             return scores.crps(*self._normal)
         levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
-        misses = self._y[..., None] - self._model.predict_quantiles(self._X, levels)
+        misses = self._y[..., None] - self._quantiles(levels)
         return float(2 * np.mean(misses * (levels - (misses < 0))))
+
+    def _quantiles(self, levels: Array) -> Array:
+        """Each takes a search. Those of counts mostly coincide, and others are smooth in the level's normal score."""
+        knots = np.linspace(*ndtri(levels[[0, -1]]), _KNOTS)
+        some = self._model.predict_quantiles(self._X, ndtr(knots), **self._exposed)
+        if (some == np.floor(some)).all() or not np.isfinite(some).all():
+            return self._model.predict_quantiles(self._X, levels, **self._exposed)
+        return CubicSpline(knots, some, axis=-1)(ndtri(levels))
 
     def log_score(self) -> float:
         if self._gaussian:
             return scores.log_score(*self._normal)
-        return -float(np.mean(self._model.log_density(self._X, self._y)))
+        return -float(np.mean(self._model.log_density(self._X, self._y, **self._exposed)))

@@ -8,16 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
-from mercer.domains import Sphere
 from mercer.engine.pair_bins import binned_pairs
 from mercer.engine.progress import progress
 from mercer.inference.coordinates import Coordinates
 from mercer.inputs import Array, Schema, as_points, as_row_values, as_targets, warn
 from mercer.kernels import Kernel, Learn, Matern, PowerVariogram, Sum
-from mercer.kernels.globe import EARTH_RADIUS, Globe, globe_columns
+from mercer.kernels.globe import EARTH_RADIUS, Globe, globe_columns, in_space, lonlat_positions
 from mercer.kernels.parameters import Clues, Free, show
 
-EARTH = Sphere(EARTH_RADIUS, lonlat=True)
 _SITES_KEPT, _BEARINGS = 1000, 12
 
 
@@ -111,7 +109,8 @@ class Variogram:
         if not isinstance(kernel, Kernel):
             raise TypeError(f"kernel must be one from mercer.kernels, such as Spherical(), not {kernel!r}.")
         if self.lonlat and not globe_columns(kernel, self.schema):
-            kernel = Globe(kernel, columns=list(self.schema.names or (0, 1)))
+            positions = lonlat_positions(self.schema, None, "A variogram")
+            kernel = Globe(kernel, columns=[*map(self.schema.label, positions)] if self.schema.names else positions)
         for part in kernel.parts if isinstance(kernel, Sum) else [kernel]:
             (part.base if self.lonlat and isinstance(part, Globe) else part).require_variogram()
         return kernel.bind(self.schema, self._clues.X)
@@ -124,7 +123,8 @@ class Variogram:
     def _ends(self) -> tuple[Array, Array]:
         """A point, and others at each entry's distance from it, as (entries, bearings, columns)."""
         if self.lonlat:  # a kernel on the globe is isotropic, so the equator will do
-            return np.zeros(2), np.degrees(self.distances / EARTH.radius)[:, None, None] * np.array([1.0, 0.0])
+            east = np.eye(2)[lonlat_positions(self.schema, None, "A variogram")[0]]
+            return np.zeros(2), np.degrees(self.distances / EARTH_RADIUS)[:, None, None] * east
         axes = _bearings(self.schema.width)[None] if self._axes is None else self._axes[:, None]
         start = np.median(self._clues.X, axis=0)
         return start, start + self.distances[:, None, None] * axes
@@ -158,7 +158,7 @@ def variogram(
     robust : Cressie and Hawkins's ½ (mean √|yᵢ − yⱼ|)⁴ / (0.457 + 0.494 / pairs), which outliers sway less.
     directions : in degrees clockwise from north (the second column), or as vectors with an entry for each column.
     tolerance : in degrees, to each side of a direction. By default, 90 over the number of directions.
-    lonlat : X is (longitude, latitude) in degrees, and distances are along great circles, in km.
+    lonlat : X is longitude and latitude in degrees, by name or else in that order. Distances are great circles in km.
     """
     sites, schema = as_points(X)
     values = as_targets(y, len(sites))
@@ -166,7 +166,8 @@ def variogram(
         raise ValueError(f"A variogram needs one value at each of two or more sites, but y has shape {values.shape}.")
     if lonlat and schema.width != 2:
         raise ValueError(f"With lonlat=True, X must be (longitude, latitude), but it has {schema.width} columns.")
-    points, unit = (EARTH.coordinates(sites) / EARTH.radius, EARTH.radius) if lonlat else (sites, 1.0)
+    unit = EARTH_RADIUS if lonlat else 1.0
+    points = in_space(sites, schema, None, "A variogram") / unit if lonlat else sites
     edges = _edges(bins, max_distance, unit * _diagonal(points, lonlat))
     axes, cosine = _sectors(directions, tolerance, schema.width)
     with progress("Pairing the sites"):

@@ -72,7 +72,10 @@ def as_covariates(given: Any, schema: Schema) -> dict[str, Any]:
 
 def covariate_at(covariate: Any, name: str, X: Array, schema: Schema) -> Array:
     if not isinstance(covariate, Raster):
-        return as_function(covariate, schema, f"the window of covariate {name!r}").at(X)
+        try:
+            return as_function(covariate, schema, "the window").at(X)
+        except ValueError as error:
+            raise ValueError(f"Covariate {name!r} cannot be used. {error}") from error
     if np.isnan(values := covariate(X)).any():
         raise ValueError(
             f"The raster of covariate {name!r} has no value at {X[np.isnan(values)][0].tolist()}. It must cover the "

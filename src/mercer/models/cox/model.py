@@ -15,7 +15,7 @@ from mercer.engine.progress import progress
 from mercer.engine.threads import spans
 from mercer.inference.likelihoods import Poisson
 from mercer.inputs import Array, Schema, as_draw_count, as_points, as_row_values, as_seed, as_weights, warn
-from mercer.kernels import Constant, Kernel, Learn, Matern, Power, Product, Sum
+from mercer.kernels import Constant, Gneiting, Kernel, Learn, Matern, Nonstationary, Power, Product, Sum
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import check_positive, show
 from mercer.models.base import Estimator, as_kernel, forget_fit, remember_columns
@@ -311,4 +311,11 @@ def _on_columns(kernel: Kernel, coordinates: list[str]) -> Kernel:
     """A kernel that names no columns is meant for the coordinates, and not for the covariates."""
     if isinstance(kernel, Sum | Product | Power):
         return kernel.with_parts([_on_columns(part, coordinates) for part in kernel.parts])
+    if isinstance(kernel, Gneiting):
+        time = coordinates[-1] if kernel.modifier.columns is None else kernel.modifier.columns
+        time = coordinates[time] if isinstance(time, int) else time
+        space = _on_columns(kernel.base, [name for name in coordinates if name != time])
+        return kernel.with_parts([space, replace(kernel.modifier, columns=time)])
+    if isinstance(kernel, Nonstationary):
+        return kernel.with_parts([_on_columns(kernel.base, coordinates), kernel.modifier])
     return replace(kernel, columns=coordinates) if isinstance(kernel, Leaf) and kernel.columns is None else kernel

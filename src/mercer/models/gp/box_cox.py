@@ -20,6 +20,7 @@ from mercer.spaces.functions import Expansion
 from mercer.stats.scores import require_level
 
 _ROWS_FOR_POWER, _HIGHEST_POWER, _NODES = 600, 2.0, 48
+_MOST_DIGITS_LOST = 9
 
 
 class BoxCoxGP(RegressorMixin, Estimator):
@@ -31,7 +32,7 @@ class BoxCoxGP(RegressorMixin, Estimator):
     ----------
     regressor : the model of z; `GPRegressor()` by default.
     power : 0 or more. If it is left out, it is learned by likelihood between 0 and 2, and the scale is the geometric
-        mean of y. Otherwise the scale is 1.
+        mean of y. Otherwise the scale is 1, unless y^power is below 1e-9, and would be lost beside the 1.
 
     Attributes
     ----------
@@ -58,10 +59,11 @@ class BoxCoxGP(RegressorMixin, Estimator):
         rows = len(read_points(X, regressor.kernel)[0])
         weights, targets = as_weights(sample_weight, rows), _as_positive(y, rows)
         with progress("Fitting"):
-            scale, power = 1.0, self.power
+            scale, power = float(np.exp(np.average(np.log(targets), weights=weights))), self.power
             if power is None:
-                scale = float(np.exp(np.average(np.log(targets), weights=weights)))
                 power = _likeliest_power(regressor, X, targets / scale, weights)
+            elif power * np.log10(scale) > -_MOST_DIGITS_LOST:
+                scale = 1.0
             fitted = clone(regressor).fit(X, boxcox(targets / scale, power), sample_weight)
         forget_fit(self)
         remember_columns(self, fitted.schema_)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mercer.inference.likelihoods import Dispersed, Likelihood
-from mercer.inference.predictive import log_density, quantile
+from mercer.inference.predictive import log_density, quantiles
 from mercer.inputs import Array, as_row_values
 
 
@@ -24,8 +24,9 @@ class Link:
             mean, variance = self.likelihood.moments(mean, variance, exposure[:, None])
         return mean, np.sqrt(variance)
 
-    def quantile(self, mean: Array, variance: Array, exposure: Array, share: float) -> Array:
-        return quantile(self.likelihood, mean[:, 0], np.sqrt(variance[:, 0]), exposure, share)[:, None]
+    def quantiles(self, mean: Array, variance: Array, exposure: Array, shares: Array) -> Array:
+        """With a first axis for the shares."""
+        return quantiles(self.likelihood, mean[:, 0], np.sqrt(variance[:, 0]), exposure, shares).T[..., None]
 
     def log_density(self, y: Array, mean: Array, variance: Array, exposure: Array) -> Array:
         return log_density(self.likelihood, y[:, 0], mean[:, 0], np.sqrt(variance[:, 0]), exposure)[:, None]

@@ -25,7 +25,7 @@ from mercer.models.gp.fitting import Fitting, Problem, conditioned
 from mercer.models.gp.latent import LatentFitting
 from mercer.models.gp.link import Link, as_exposure, require_suited
 from mercer.models.gp.summary import fixed_values, summarize
-from mercer.models.gp.varying_noise import learn_with_noise, varying_variances
+from mercer.models.gp.varying_noise import learn_with_noise, noise_by_output, varying_variances
 from mercer.models.observations import Merged, Observations
 from mercer.models.trend import covariates, with_drift
 from mercer.solvers import Solver
@@ -123,9 +123,10 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
     def _learn(self, rows: Observations, schema: Schema, shared: float | Learn | None) -> Self:
         merging = shared if isinstance(shared, float) else None
         problem, kernel = self._posed(Merged(rows, merging), schema)
+        noise = noise_by_output(kernel, schema, rows) if self.noise is None and shared is None else self.noise
         with progress("Fitting"), own_threads(), reusing(schema, problem.solver):
-            if isinstance(self.noise, VaryingNoise):
-                parameters = learn_with_noise(problem, rows, kernel, self.noise)
+            if isinstance(noise, VaryingNoise):
+                parameters = learn_with_noise(problem, rows, kernel, noise)
                 rows, merging = replace(rows, noise=rows.noise + varying_variances(parameters, schema, rows.X)), 0.0
                 problem = replace(problem, merged=Merged(rows, merging))
                 trend, parameters, posterior = conditioned(problem, parameters)
@@ -259,7 +260,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
         with progress("Predicting"), own_threads():
             mean, variance, added = self._moments(points, None, latent or bool(self._link), noise)
             if self._link and not latent:
-                ends = [self._link.quantile(mean, variance, as_exposure(exposure, len(points)), at) for at in shares]
+                ends = [*self._link.quantiles(mean, variance, as_exposure(exposure, len(points)), shares)]
             else:
                 ends = [mean + ndtri(at) * np.sqrt(variance + added) for at in shares]
         return np.stack([self._shaped(end) for end in ends], axis=-1)

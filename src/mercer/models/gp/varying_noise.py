@@ -8,6 +8,7 @@ from mercer.inference.errors import standard_errors
 from mercer.inference.learning import Learner
 from mercer.inputs import Array, Schema, warn
 from mercer.kernels import Kernel, Learn, Sum
+from mercer.kernels.coregional import output_columns
 from mercer.kernels.globe import globe_columns
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.levels import variances_by_level
@@ -44,6 +45,14 @@ def learn_with_noise(problem: Problem, rows: Observations, kernel: Kernel | None
     texts = (np.unique(sites.X[:, at], return_inverse=True)[1] for at in noise.bound_to(schema, sites.X).coded)
     least = min((variances_by_level(sites.targets[:, 0], at, at.max() + 1).min() for at in texts), default=variance)
     return with_jitter(learned, [share * min(least, variance) for share in JITTERS])
+
+
+def noise_by_output(kernel: Kernel | None, schema: Schema, rows: Observations) -> VaryingNoise | None:
+    """What a noise that is left out means in cokriging."""
+    outputs = output_columns(kernel, schema)
+    if len(outputs) != 1 or rows.y.shape[1] > 1:
+        return None
+    return VaryingNoise(columns=schema.label(outputs[0]) if schema.names else outputs[0])
 
 
 def varying_variances(found: Parameters, schema: Schema, X: Array) -> Array:
