@@ -117,7 +117,7 @@ class _Forecast:
 
     def _quantiles(self, levels: Array) -> Array:
         """Each takes a search. Those of counts mostly coincide, and others are smooth in the level's normal score."""
-        knots = np.linspace(*ndtri(levels[[0, -1]]), _KNOTS)
+        knots = np.linspace(ndtri(levels[0]), ndtri(levels[-1]), _KNOTS)
         some = self._model.predict_quantiles(self._X, ndtr(knots), **self._exposed)
         if (some == np.floor(some)).all() or not np.isfinite(some).all():
             return self._model.predict_quantiles(self._X, levels, **self._exposed)
