@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/python examples/terrain.py
 
 test: .venv/installed-test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

@@ -149,6 +149,15 @@ def test_cox_process(kernel):
 
 
 @each_case
+def test_gaussian_process_classifier(kernel, X, tmp_path):
+    labels = np.median(Y) < Y
+    classifier = mercer.GPClassifier(kernel, trend=0).fit(X[:SEEN], labels)
+    chances = classifier.predict_proba(X)
+    assert_close(reloaded(classifier, tmp_path).predict_proba(X), chances, 1e-9)
+    assert chances[:SEEN, 1][labels].mean() > chances[:SEEN, 1][~labels].mean() + 0.1
+
+
+@each_case
 def test_kernel_ridge(kernel, X, tmp_path):
     ridge = mercer.KernelRidge(kernel, fit_intercept=False).fit(X[:SEEN], Y)
     K, cross = matrices(ridge, X)

@@ -59,3 +59,11 @@ def test_bad_input_is_named():
 
 def test_scikit_learns_checks():
     check_estimator(GPClassifier(RBF(lengthscale=1.5, variance=4.0)), on_skip=None)
+
+
+@pytest.mark.parametrize("kernel", [RBF(), Matern()], ids=repr)
+@pytest.mark.parametrize("seed", [2, 4, 7])
+def test_separable_classes_have_a_finite_fit(kernel, seed):
+    X = np.random.default_rng(seed).uniform(0, 1000, (40, 1))
+    low, high = GPClassifier(kernel).fit(X, X[:, 0] > 500).predict_proba([[250], [750]])[:, 1]
+    assert 0 < low < 0.05 and 0.95 < high < 1

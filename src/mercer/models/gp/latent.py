@@ -25,7 +25,7 @@ from mercer.solvers.base import Solver
 from mercer.solvers.posterior import Posterior
 from mercer.solvers.sites import Sites
 
-_LARGEST_TREND_SD, _LARGEST_LOG_VARIANCE = 50.0, 10.0
+_LARGEST_TREND_SD, _LARGEST_LOG_VARIANCE, _LARGEST_LOGIT_VARIANCE = 50.0, 10.0, 1e3
 _DISPERSIONS = np.geomspace(1e-4, 1e2, 25).tolist()
 _MOST_CORRECTIONS, _MOST_EXACT_STEPS = 15, 4
 _CLOSE = 1e-3  # a mode that is needed for its evidence alone
@@ -141,8 +141,8 @@ def _learner(problem: Problem, responses: Responses) -> LaplaceLearner:
     else:
         flat, variance = _trend_alone(responses.with_dispersion(1.0), columns[:, 1:], offset), max(variance, 1.0)
         dispersion = 1.0 if given is not None else _likeliest_dispersion(responses, flat) / 2
-        # A mean grows as exp(variance / 2), so no kernel may pose as a polynomial by a huge variance.
-        largest = None if isinstance(likelihood, Binomial) else _LARGEST_LOG_VARIANCE * variance
+        # Separable classes would raise the variance for ever, and under a log link a mean grows as exp(variance / 2).
+        largest = (_LARGEST_LOGIT_VARIANCE if isinstance(likelihood, Binomial) else _LARGEST_LOG_VARIANCE) * variance
     noise = 1 / responses.with_dispersion(given or 0.1 * dispersion).weights(start)
     # To the learner σ² is φ, and the share sets its first guesses. Factors are asked with a σ² of 0.
     sites = Sites(X, columns, 1, np.full(len(X), variance / dispersion), noise, 1e-8 * variance)
