@@ -83,7 +83,7 @@ def sklearn_svc(rows):
     return classify(CalibratedClassifierCV(SVC(C=C, gamma="auto", cache_size=PEER_CACHE_MB), ensemble=False), rows)
 
 
-@case("counts-bei", cells=(100, 50))
+@case("counts-bei-10m", cells=(100, 50))
 def counts(cells):
     """An isotropic exponential kernel and a constant, on 10 m cells."""
     ours, peer = run(mercer_counts, cells), run_peer("GPBoost", gpboost_counts, cells)

@@ -13,7 +13,7 @@ def mercer_noisy(columns):
     gp, split = GPRegressor(), smooth_and_noisy(200_000, columns)
     X, y, X_test, truth = split
     figures = timed_gp(gp, split) | scores(truth, *gp.predict(X_test, return_std=True, latent=True))
-    coarse, (mean, sd) = (smooth_posterior(gp.kernel_, gp.noise_, X, y, X_test, m) for m in (500, 1000))
+    coarse, (mean, sd) = (smooth_posterior(gp.kernel_, gp.noise_, X, y, X_test, m) for m in (1000, 2000))
     exact = scores(truth, mean, sd) | {"name": "exact posterior", "doubt": rmse(mean, coarse[0])}
     return figures | {"exact": exact}
 
