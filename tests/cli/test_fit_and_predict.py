@@ -1,4 +1,6 @@
+import gzip
 import json
+import os
 import subprocess
 import sys
 from importlib.metadata import version
@@ -57,9 +59,19 @@ def test_categories_are_inputs_as_they_stand(soil):
     fitted = run("fit soil.csv --target zinc -o soil.mercer")
     assert "'remark' (text)" in fitted.stderr and "columns=['use']" in fitted.stdout
     Path("new.csv").write_text("x,y,dist,use\n" + "".join(f"500,500,500,{use}\n" for use in ("grass", "wood", 7, "")))
-    found = frame(run("predict soil.mercer new.csv").stdout)
+    result = run("predict soil.mercer new.csv")
+    found = frame(result.stdout)
+    assert "not seen every 'use', such as '7' on line 4" in result.stderr
     assert found.zinc_mean[1] - found.zinc_mean[0] == pytest.approx(300, abs=20)
     assert found.zinc_sd[2] > 5 * found.zinc_sd[0] and np.isnan(found.zinc_mean[3])
+
+
+def test_categories_may_be_none_and_their_spellings_are_checked(soil):
+    soil.assign(use=soil.use.replace("grass", "None"), kind=["a", "b"] * 19 + ["A", "c"]).to_csv("soil.csv")
+    result = run("fit soil.csv --target use --inputs x,kind -o use.mercer")
+    assert list(mercer.load("use.mercer").classes_) == ["None", "wood"]
+    assert "'a' and 'A' in 'kind'" in result.stderr and "Dropped" not in result.stderr
+    assert run("predict use.mercer soil.csv").stderr == ""
 
 
 def test_a_bad_cell_does_not_remove_a_default_input(soil):
@@ -105,25 +117,28 @@ def test_dates_match_across_spellings():
 @pytest.mark.parametrize(
     ("command", "code", "message"),
     [
-        ("fit soil.csv --target zink -o new", 1, "Did you mean 'zinc'?"),
-        ("fit soil.csv --target zinc --inputs x,ZINC -o new", 1, "cannot also be an input"),
-        ("fit grid.csv --target name --inputs x -o new", 1, "must be numbers, or classes that repeat"),
-        ("fit soil.csv --target use --inputs x --model ridge -o new", 1, "Use svm or gp"),
-        ("fit soil.csv -o new", 2, "--target"),
-        (f"{FIT} --model svm --noise 1 -o new", 1, "takes no noise"),
-        (f"{FIT} --likelihood poison -o new", 1, "Did you mean poisson?"),
-        (f"{FIT} --set C -o new", 1, "NAME=VALUE"),
-        (f"{FIT} --kernel '{'Normalized(' * 150}RBF(){')' * 150}' -o new", 1, "nest at most 100"),
-        (f"{FIT} -o new --report new", 3, "Two outputs"),
+        ("fit soil.csv --target zink -o new.mercer", 1, "Did you mean 'zinc'?"),
+        ("fit soil.csv --target zinc --inputs x,ZINC -o new.mercer", 1, "cannot also be an input"),
+        ("fit grid.csv --target name --inputs x -o new.mercer", 1, "must be numbers, or classes that repeat"),
+        ("fit soil.csv --target use --inputs x --model ridge -o new.mercer", 1, "Use svm or gp"),
+        ("fit soil.csv -o new.mercer", 2, "--target"),
+        (f"{FIT} --model svm --noise 1 -o new.mercer", 1, "takes no noise"),
+        (f"{FIT} --likelihood poison -o new.mercer", 1, "Did you mean poisson?"),
+        (f"{FIT} --set C -o new.mercer", 1, "NAME=VALUE"),
+        (f"{FIT} --kernel '{'Normalized(' * 150}RBF(){')' * 150}' -o new.mercer", 1, "nest at most 100"),
+        (f"{FIT} -o grid.csv", 1, "must end in .mercer"),
+        (f"{FIT} -o -", 1, "must end in .mercer"),
+        (f"{FIT} --report grid.csv", 1, "must end in .html"),
+        ("map soil.csv --target zinc --report grid.csv", 1, "must end in .html"),
         (f"{FIT} --report soil.csv", 3, "also an input"),
         ("predict soil.mercer grid.csv -o new.xlsx.gz", 1, ".csv.gz"),
         ("predict soil.mercer grid.csv -o new.png", 1, ".xlsx"),
         ("predict soil.mercer grid.csv --level 95", 2, "between 0 and 1"),
-        (f"{FIT} --noise -1 -o new", 1, "noise"),
-        (f"{FIT} --kernel 'open(1)' -o new", 1, "open"),
+        (f"{FIT} --noise -1 -o new.mercer", 1, "noise"),
+        (f"{FIT} --kernel 'open(1)' -o new.mercer", 1, "open"),
         ("predict grid.csv grid.csv -o new", 1, "grid.csv"),
         (f"{FIT} --separator ab", 2, "one character"),
-        ("fit absent.csv --target zinc -o new", 3, "absent.csv"),
+        ("fit absent.csv --target zinc -o new.mercer", 3, "absent.csv"),
         ("predict absent.mercer grid.csv -o new", 3, "absent.mercer"),
         (f"{FIT} -o absent/new", 3, "no folder"),
         (f"{FIT} -o .", 3, "is a folder"),
@@ -150,6 +165,12 @@ def test_work_too_large_has_its_own_exit_code(monkeypatch):
 
 def test_version():
     assert run("--version").stdout == f"mercer {version('mercer')}\n"
+
+
+def test_real_pipes_take_gzip_and_give_utf_8():
+    script = f"from mercer.cli import app; app({FIT.replace('soil.csv', '-').split()} + ['--model', 'linear'])"
+    packed, narrow = gzip.compress(Path("soil.csv").read_bytes()), os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert "σ" in subprocess.check_output([sys.executable, "-c", script], input=packed, env=narrow).decode()
 
 
 def test_help_shows_examples_without_loading_numpy():
@@ -209,7 +230,8 @@ def test_numbers_are_classes_on_request(soil):
 
 
 def test_outliers_need_no_target():
-    run("fit soil.csv --inputs x,y --model outliers --set nu=0.1 -o odd.mercer")
+    run("fit soil.csv --inputs x,y --model outliers -o odd.mercer")
+    assert frame(run("predict odd.mercer soil.csv").stdout).outlier.mean() <= 0.2
     found = run("predict odd.mercer -", stdin="x,y\n9000,0\n,1\n").stdout.splitlines()
     assert [line.split(",")[2] for line in found] == ["outlier", "1", ""]
 

@@ -115,6 +115,28 @@ def test_a_forecast_finds_the_season_and_keeps_to_the_calendar():
     np.testing.assert_allclose(found.level_mean, np.cos(np.arange(12) * np.pi / 6), atol=0.15)
 
 
+@pytest.mark.parametrize(
+    ("days", "following"),
+    [
+        (pd.date_range("2020-01", periods=10, freq="MS") + pd.Timedelta(days=14), ["2020-11-15", "2020-12-15"]),
+        (pd.date_range("2020-01", periods=10, freq="QE"), ["2022-09-30", "2022-12-31"]),
+        (pd.date_range("2020-01", periods=12, freq="7D"), ["2020-03-25", "2020-04-01"]),
+    ],
+)
+def test_a_missing_date_does_not_shift_a_forecast_s_calendar(days, following, rng):
+    pd.DataFrame({"day": days, "level": rng.normal(size=len(days))}).drop(5).to_csv("river.csv", index=False)
+    found = frame(run(f"forecast river.csv --target level --model linear --until {following[-1]}").stdout)
+    assert list(found.day) == following
+
+
+def test_a_forecast_draws_the_model_s_own_interval_and_describes_itself_to_scripts(rng, monkeypatch):
+    pd.DataFrame({"t": range(40), "level": rng.lognormal(0, 2, 40)}).to_csv("river.csv", index=False)
+    drawn = []
+    monkeypatch.setattr(mercer.plot, "band", lambda *_, ends, **__: drawn.extend(ends))
+    result = run("forecast river.csv --target level --transform log --kernel RBF -o level.png --json")
+    assert drawn[0].min() > 0 and json.loads(result.stdout)["model"] == "BoxCoxGP"
+
+
 def test_a_forecast_invents_no_season(rng):
     pd.DataFrame({"t": range(60), "level": rng.normal(size=60)}).to_csv("river.csv", index=False)
     result = run("forecast river.csv --target level --inputs t --until 60 --step 0.5")

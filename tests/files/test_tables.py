@@ -60,7 +60,10 @@ SAME_TABLE = {
     "names": (CLEAN.replace("east m,zinc", "East_M , ZINC"), {}),
     "wrapped name": (CLEAN.replace("east m", '"east\nm"'), {}),
     "gzip": (gzip.compress(CLEAN.encode()), {"file": "table.CSV.GZ"}),
-    "utf-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+    "gzip under a plain name": (gzip.compress(CLEAN.encode()), {}),
+    "utf-16": (CLEAN.encode("utf-16"), {}),
+    "utf-16 without a mark": (CLEAN.encode("utf-16-be"), {"encoding": "utf-16-be"}),
+    "currency": (CLEAN.replace("1022.5", '"$1,022.5"').replace("0.125", "$0.125").replace("640", "$ 640"), {}),
     "spaces": (CLEAN.replace("east m", "east_m").replace(",", "   "), {"separator": " "}),
     "header row": ("site,east m,zinc\n" + CLEAN, {"header_row": 2}),
 }
@@ -88,7 +91,12 @@ def test_files_as_people_save_them(read, content, options):
         ("x,y,x\n1,2,3\n", {}, "columns 1 and 3 are both 'x'"),
         ("xx,y\n1,2\n", {}, "no column 'x'. Did you mean 'xx'"),
         ("x y\n1 2\n", {}, "--separator"),
-        ("x,é\n1,2\n".encode("cp1252"), {}, "--encoding"),
+        ("x,è\n1,2\n".encode("cp1252"), {}, "--encoding"),
+        ("x,цинк\n1,2\n".encode("cp1251"), {}, "--encoding"),
+        (b"PK\x03\x04\x14\x00", {}, "name a workbook .xlsx"),
+        ("x,y\nbdl,bdl\n1,2\nbdl,3\n4,5\n", {}, "line 2, column 'x': 'bdl'"),
+        ("x,y,z\nbdl,bdl,7\n1,2,3\n", {}, "line 2, column 'x': 'bdl'"),
+        ("site,x\nA,bdl\nB,2\n", {}, "line 2, column 'x': 'bdl'"),
         ("x\n1\n".encode("utf-16-le"), {}, "--encoding"),
         ("x\n1\n", {"encoding": "ansi-ish"}, "not known"),
         (gzip.compress(b"x\n1\n", mtime=0)[:-6], {"file": "cut.csv.gz"}, "gzip"),
@@ -98,6 +106,40 @@ def test_files_as_people_save_them(read, content, options):
 def test_unreadable_files_name_the_cause(read, content, options, message):
     with pytest.raises(ValueError, match=message):
         read(content, ["x"], **options).values(["x"])
+
+
+def test_windows_text_is_read_where_its_code_pages_agree(read):
+    with pytest.warns(MercerWarning, match="Windows text"):
+        table = read("Höhe µm;Ort\r\n1,5;Café\r\n".encode("cp1252"), ["Höhe µm"])
+    assert table.values(["Höhe µm", "Ort"], ["Ort"]).to_numpy().tolist() == [[1.5, "Café"]]
+
+
+@pytest.mark.parametrize("units", [",m,mg/kg", "name,°C,%", ",,[mg/kg]", "-,1/s,µg"])
+def test_a_row_of_units_is_left_out(read, units):
+    with pytest.warns(MercerWarning, match="line 2, which holds units"):
+        table = read(CLEAN.replace("zinc\n", f"zinc\n{units}\n"), ["zinc"])
+    assert table.values(["zinc"]).zinc.to_dict() == {3: 1022.5, 4: 0.125, 5: 640}
+
+
+def test_numbers_keep_the_symbols_that_a_spreadsheet_shows(read, column):
+    assert column("-$5", "$1,200.50", "NA").dropna().tolist() == [-5, 1200.5]
+    assert column("5,5 €", "7 €").tolist() == [5.5, 7]
+    assert len(read("x,y\n$5,$6\n$7,$8\n", ["x"]).cells) == 2
+    with pytest.warns(MercerWarning, match="12% is 0.12"):
+        assert column("50%", "12.5%").tolist() == [0.5, 0.125]
+    with pytest.raises(ValueError, match="line 4, column 'x': '7' is not a finite number in %"):
+        column("50%", "12%", "7")
+
+
+def test_numbers_that_are_mostly_one_remark_are_not_categories(read):
+    assert read("x\n" + "<5\n" * 30 + "\n".join(map(str, range(10, 20))), ["x"]).column("x").kind == "numbers"
+    assert read("x\n" + "unrated\n" * 30 + "1\n2\n3\n", ["x"]).column("x").kind == "text"
+
+
+def test_none_is_a_category_among_others(read):
+    table = read("pain,x,other\nNone,1,None\nHigh,None,None\nNA,3,None\n", ["x"])
+    found = table.values(["pain", "x", "other"], ["pain", "x", "other"]).fillna("")
+    assert found.to_numpy().T.tolist() == [["None", "High", ""], ["1", "", "3"], ["None"] * 3]
 
 
 def test_an_exact_name_wins_and_no_column_serves_twice(read):
@@ -183,6 +225,9 @@ def test_a_row_of_totals_is_left_out(read):
     with pytest.warns(MercerWarning, match="line 4"):
         assert len(read("site,x\nA,1\nB,2\nTotal,3\n", ["x"]).cells) == 2
     assert len(read("brand,x\nTotal,1\nB,2\nTotal,3\n", ["x"]).cells) == 3
+    with pytest.warns(MercerWarning, match="line [45]"):
+        assert len(read("site,x\nA,1\nB,2\nSum,3\nAverage,1.5\n", ["x"]).cells) == 2
+    assert len(read("x,grade\n1,Good\n2,Average\n", ["x"]).cells) == 2
 
 
 @pytest.fixture

@@ -132,3 +132,14 @@ def test_bad_input_is_explained(soil, ax):
     }.items():
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize(("least", "scale"), [(0.1, "log"), (0.0, "linear"), (50.0, "linear")])
+def test_a_log_colour_scale_is_for_positive_values_that_differ_widely(ax, least, scale):
+    image = plot.surface([0, 1], [0, 1], [[least, 60], [np.nan, 100]], log=True, ax=ax).collections[0]
+    assert image.colorbar.ax.get_yscale() == scale
+
+
+def test_a_band_takes_its_ends_as_given(ax):
+    shaded = plot.band([2, 1], [5, 4], ends=([4, 3], [9, 8]), ax=ax).collections[0]
+    assert set(map(tuple, shaded.get_paths()[0].vertices)) == {(1, 3), (2, 4), (1, 8), (2, 9)}

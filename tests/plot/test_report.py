@@ -43,6 +43,15 @@ def test_a_process_is_scored_by_leaving_out_each_row(wave):
     assert score(plot.report(gp, X[::-1], y[::-1]), "Mean absolute error") < 1.5 * np.abs(errors).mean()
 
 
+def test_a_process_is_put_in_words(wave):
+    X, y = wave
+    page = plot.report(mercer.GPRegressor(RBF(lengthscale=1), noise=0.04).fit(X, y), X, y)
+    assert "This Gaussian process learned height from x in 50 rows." in page and "sd of about 0.2." in page
+    assert f"one half at about {np.sqrt(2 * np.log(2)):.2f} apart in x." in page
+    days = pd.DataFrame({"day": pd.Timestamp("2024") + pd.to_timedelta(10 * X.x, "D")})
+    assert "11.8 days apart" in plot.report(mercer.GPRegressor(RBF(lengthscale=10)).fit(days, y), days, y)
+
+
 @pytest.mark.parametrize("rows", [200, 2500])
 def test_a_model_that_memorises_is_found_out(rng, rows):
     X, y = rng.random((rows, 3)), rng.standard_normal(rows)

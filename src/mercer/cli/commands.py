@@ -30,7 +30,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Report = Annotated[Path | None, Option(metavar="FILE", help="Write a web page that describes and checks the fit.")]
+Report = Annotated[Path | None, Option(metavar="FILE", help="A web page (.html) that describes and checks the fit.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -63,7 +63,7 @@ def fit(
     table: TablePath,
     recipe: Recipe,
     reading: Reading,
-    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Where to save the model.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Save the model (.mercer).")] = None,
     report: Report = None,
     json: Json = False,
 ) -> None:

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mercer.cli.messages import tell
-from mercer.cli.models import gives_sd, predictions, summary
+from mercer.cli.models import gives_sd, predictions
 from mercer.cli.options import Family, Recipe
 from mercer.cli.outputs import Outputs
 from mercer.cli.selection import split_names
@@ -44,15 +43,16 @@ def forecast_table(
         raise ValueError("A forecast needs a target of numbers, and a model that gives an sd: gp, linear or bayesian.")
     future = pd.DataFrame({times.name: _future(times, until, step)})
     model = training.fit() if recipe.kernel or recipe.model not in (None, Family.GP) else _with_any_season(training)
-    tell(summary(model))
+    outputs.describe(model)
 
     def panel(ax: Any) -> None:
         from mercer import plot
 
         past = np.unique(times)
         X = pd.concat([pd.DataFrame({times.name: past[:: 1 + len(past) // _MOST_PAST_POINTS]}), future])
-        mean, sd = predictions(model, X, latent).to_numpy().T
-        plot.band(X.iloc[:, 0].to_numpy(), mean, sd, ax=ax, data=(times, training.y))
+        shown = level or 0.95
+        mean, _, *ends = predictions(model, X, latent, shown).to_numpy().T
+        plot.band(X.iloc[:, 0].to_numpy(), mean, ends=ends, level=shown, ax=ax, data=(times, training.y))
         ax.set(xlabel=plot.plain(times.name), ylabel=plot.plain(str(recipe.target)))
 
     outputs.picture([panel], (10, 4.5))
@@ -88,10 +88,20 @@ def _future(times: pd.Series, until: str | None, step: float | None) -> Any:
     # The mean of the ordinary gaps, since rounded times make the median drift.
     usual = gaps[gaps < 1.5 * gaps.median()].mean()
     gap = usual if step is None else pd.Timedelta(days=step) if dated else step
-    end = end if until else max(end, last + 1.1 * gap)
+    end = end if until else max(end, last + 1.5 * gap)
     if not (count := (end - last) / gap + 1e-6) >= 1:
         raise ValueError(f"--until must be at least a step after the last time, which is {last}.")
     require_memory(200 * count, f"A forecast of {count:,.0f} steps", "Give a larger --step or an earlier --until.")
-    if dated and step is None and (pattern := pd.infer_freq(known[-24:])):
-        return pd.date_range(last, end, freq=pattern)[1:]
+    if dated and step is None:
+        return pd.date_range(last, end, freq=pd.infer_freq(known[-24:]) or _usual_step(known))[1:]
     return last + gap * np.arange(1, int(count) + 1)
+
+
+def _usual_step(dates: Any) -> Any:
+    """Of dates with gaps in their pattern: whole months if they keep to a day of the month."""
+    months = int(np.quantile(np.diff(12 * dates.year + dates.month), 0.5, method="lower"))
+    if months and dates.is_month_end.all():
+        return pd.offsets.MonthEnd(months)
+    if months and dates.day.nunique() == 1:
+        return pd.DateOffset(months=months)
+    return dates.to_series().diff().dropna().quantile(0.5, interpolation="lower")

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import ConvexHull, Delaunay, QhullError
 
-from mercer.cli.messages import tell
-from mercer.cli.models import predictions, summary
+from mercer.cli.models import predictions
 from mercer.cli.options import Recipe
 from mercer.cli.outputs import Outputs
 from mercer.cli.selection import (
@@ -124,9 +123,9 @@ def map_table(
 
     model = training.fit()
     found = predictions(model, cells, latent, level)
-    tell(summary(model))
+    outputs.describe(model)
     layers = {name: raster.layer(centres, values) for name, values in found.select_dtypes("number").items()}
-    write_layers(outputs, raster, layers, list(cells.columns[:2]), crs, sites, degrees)
+    write_layers(outputs, raster, layers, list(cells.columns[:2]), crs, sites, degrees, log=bool(recipe.transform))
     outputs.table([pd.concat([cells, found], axis=1)])
     outputs.model(model, training.X, training.y)
 
@@ -139,6 +138,7 @@ def write_layers(
     crs: Any,
     sites: Array | None = None,
     degrees: bool = False,
+    log: bool = False,
 ) -> None:
     """The pictures and GeoTIFF files that are wanted."""
     stretch = 1 / np.cos(np.radians(min(abs(raster.y.mean()), 80))) if degrees else 1.0
@@ -146,7 +146,8 @@ def write_layers(
     def panel(label: str, ax: Any) -> None:
         from mercer import plot
 
-        plot.surface(raster.x, raster.y, layers[label], ax=ax, label=label, sites=sites)
+        colours = "magma" if label.endswith("_sd") else "viridis"
+        plot.surface(raster.x, raster.y, layers[label], ax=ax, label=label, sites=sites, cmap=colours, log=log)
         ax.set(xlabel=plot.plain(names[0]), ylabel=plot.plain(names[1]), aspect=stretch)
 
     tallness = stretch * len(raster.y) * raster.cell[1] / (len(raster.x) * raster.cell[0])

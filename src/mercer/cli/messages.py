@@ -1,5 +1,6 @@
 """Results on standard output, and notices and errors as plain lines on standard error."""
 
+import io
 import json
 import sys
 import warnings
@@ -32,6 +33,8 @@ def tell(message: object) -> None:
 @contextmanager
 def plain_messages() -> Iterator[None]:
     """Show warnings without their source lines, and the user's errors without a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # On Windows, a pipe's own encoding has no λ or σ.
     with warnings.catch_warnings():
         warnings.simplefilter("default", mercer.MercerWarning)
         warnings.showwarning = lambda message, *_, **__: tell(f"Note: {message}")

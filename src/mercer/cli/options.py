@@ -1,9 +1,12 @@
 """Options that several commands share. Nothing heavy is imported here, so that `--help` is quick."""
 
+import atexit
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from enum import StrEnum
-from functools import wraps
+from functools import cache, wraps
+from importlib import import_module
 from inspect import Parameter, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -94,7 +97,7 @@ class Reading:
     decimal: Annotated[DecimalMark | None, _of_reading("The decimal mark.")] = None
     dates: Annotated[DateOrder | None, _of_reading("How to read 01/02/2024.")] = None
     header_row: Annotated[int | None, _of_reading("The row of column names.", min=1)] = None
-    encoding: Annotated[str, _of_reading("Such as cp1252 or utf-16.")] = "utf-8"
+    encoding: Annotated[str | None, _of_reading("Such as cp1252 or cp1251.")] = None
     sheet: Annotated[str | None, _of_reading("The name of a workbook's sheet.")] = None
 
     @property
@@ -134,6 +137,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     def run(**given: Any) -> None:
         for name, group in groups.items():
             given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        _load_library()
         with plain_messages():
             command(**given)
 
@@ -145,3 +149,13 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = signature(command).replace(parameters=spread)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in spread}
     return run
+
+
+@cache
+def _load_library() -> None:
+    """Modules hold no garbage, and searching them for it takes a fifth of a short command's time."""
+    gc.disable()
+    import_module("mercer.cli.models")
+    gc.freeze()
+    gc.enable()
+    atexit.register(gc.freeze)

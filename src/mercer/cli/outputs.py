@@ -11,6 +11,7 @@ import pandas as pd
 
 import mercer
 from mercer.cli.messages import tell
+from mercer.cli.models import print_model, summary
 from mercer.inputs import warn
 from mercer.io.atomic import atomic_path
 from mercer.io.sources import STREAM
@@ -21,6 +22,7 @@ _ENDINGS = {
     "picture": (".png", ".pdf", ".svg", ".jpg"),
     "GeoTIFF": (".tif", ".tiff"),
     "model": (".mercer",),
+    "report": (".html", ".htm"),
 }
 _EXTRAS = {".parquet": "pyarrow", ".tif": "rasterio", ".tiff": "rasterio"}
 _PANELS_ACROSS, _MOST_PANELS = 3, 9
@@ -33,18 +35,11 @@ class Outputs:
     report: Path | None = None
 
     def checked(self, kinds: Sequence[str], *sources: Path | None, printing: bool = True) -> "Outputs":
-        """Refuse paths of other kinds, and those that `check_output` does. If `printing`, no path means `-`."""
-        endings = [ending for kind in kinds for ending in _ENDINGS[kind]]
+        """Refuse paths of other kinds, and those that cannot be written. If `printing`, no path means `-`."""
         for path in self.paths:
-            check_output(path, *sources)
-            if _ending(path) not in endings:
-                listed = ", ".join(filter(None, endings))
-                raise ValueError(f"Cannot write {path}: here the name must end in one of {listed}.")
-            if extra := _EXTRAS.get(_ending(path)):
-                import_module(extra)
-        if self.report == STREAM:
-            raise ValueError("--report takes the name of a file.")
-        check_output(self.report, *sources, beside=self.paths)
+            _check(path, kinds, sources)
+        if self.report:
+            _check(self.report, ["report"], sources)
         return replace(self, paths=self.paths or [STREAM] * printing)
 
     def of(self, kind: str) -> list[Path]:
@@ -78,6 +73,13 @@ class Outputs:
 
         self.write("picture", draw)
 
+    def describe(self, model: Any) -> None:
+        """The model's summary as a note, or as the result for a script that gets no table."""
+        if self.as_json and STREAM not in self.paths:
+            print_model(model, as_json=True)
+        else:
+            tell(summary(model))
+
     def model(self, model: Any, X: pd.DataFrame, y: pd.Series | None) -> None:
         """The model's file and its report."""
         self.write("model", lambda path: mercer.save(model, path))
@@ -90,10 +92,19 @@ class Outputs:
             tell(f"Wrote {self.report}.")
 
 
-def check_output(output: Path | None, *sources: Path | None, beside: Sequence[Path | None] = ()) -> None:
-    """Refuse an output that would replace an input or another output, or that would fail only after a long fit."""
-    if output is None or output == STREAM:
-        return
+def _check(output: Path, kinds: Sequence[str], sources: Iterable[Path | None]) -> None:
+    """The ending must suit, so that a slip never puts a model or a picture in the place of a table."""
+    if output != STREAM:
+        _require_writable(output, sources)
+    endings = [ending for kind in kinds for ending in _ENDINGS[kind]]
+    if _ending(output) not in endings:
+        raise ValueError(f"Cannot write {output}: here the name must end in {' or '.join(filter(None, endings))}.")
+    if extra := _EXTRAS.get(_ending(output)):
+        import_module(extra)
+
+
+def _require_writable(output: Path, sources: Iterable[Path | None]) -> None:
+    """Refuse an output that would replace an input, or that would fail only after a long fit."""
     if output.is_dir():
         raise IsADirectoryError(f"The output {output} is a folder. Give a file name.")
     if not output.parent.is_dir():
@@ -102,8 +113,6 @@ def check_output(output: Path | None, *sources: Path | None, beside: Sequence[Pa
         raise PermissionError(f"Cannot write {output}: permission denied.")
     if output.is_file() and any(os.path.samestat(output.stat(), source) for source in _statuses(sources)):
         raise FileExistsError(f"The output {output} is also an input. Give another name.")
-    if any(other and other.resolve() == output.resolve() for other in beside):
-        raise FileExistsError(f"Two outputs are named {output}. Give each its own name.")
 
 
 def _statuses(sources: Iterable[Path | None]) -> list[os.stat_result]:

@@ -49,6 +49,12 @@ def complete_rows(table: Table, names: Sequence[str], text: Sequence[str]) -> pd
     gaps = Gaps()
     rows = gaps.without(table.values(names, text))
     gaps.announce(table, "Dropped")
+    for name in text:
+        spellings: dict[str, str] = {}
+        for label in rows[name].unique() if table.column(name).repeats else []:
+            if (other := spellings.setdefault(label.casefold(), label)) != label:
+                warn(f"{other!r} and {label!r} in {name!r} are taken as two classes.")
+                break
     return rows
 
 
@@ -108,7 +114,7 @@ def in_degrees(names: Sequence[str]) -> bool:
 def _objection(column: Column, categories: bool, any_text: bool) -> str | None:
     if not column.name or _IDENTIFIER.fullmatch(column.name):
         return "row labels"
-    if 2 * len(column.cells) < len(column.stored):
+    if not len(column.cells) or 2 * len(column.labels) < len(column.stored):
         return "mostly missing"
     if column.kind != "text" or any_text:
         return None

@@ -30,6 +30,8 @@ _FOR_NUMBERS = {
 }
 _FOR_CLASSES = {Family.GP: "GPClassifier", Family.SVM: "SVC"}
 _NUMBERS_ONLY = (Family.BAYESIAN, Family.MEASUREMENT_ERROR, Family.COX)
+# Where a table's reader expects another default than scikit-learn's, whose nu calls half of all rows outliers.
+_DEFAULTS: dict[str, dict[str, Any]] = {"SVC": {"probability": True}, "OneClassSVM": {"nu": 0.05}}
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ def _covariates(recipe: Recipe) -> list[str]:
 
 def _holds_classes(table: Table, target: str, recipe: Recipe) -> bool:
     column = table.column(target)
-    distinct = len(set(column.cells))
+    distinct = column.labels.nunique()
     if column.kind != "text" and not recipe.classify:
         if distinct == 2 and column.repeats and not recipe.likelihood:
             warn(f"{target!r} has only two values. If they are classes, give --classify.")
@@ -101,12 +103,8 @@ def _holds_classes(table: Table, target: str, recipe: Recipe) -> bool:
     if not column.repeats:
         raise ValueError(
             f"{table.path}: the target {target!r} must be numbers, or classes that repeat, but it has {distinct:,} "
-            f"values in {len(column.cells):,} rows, such as {column.cells[0][:40]!r}."
+            f"values in {len(column.labels):,} rows, such as {column.labels.iloc[0][:40]!r}."
         )
-    spellings: dict[str, str] = {}
-    for label in dict.fromkeys(column.cells):
-        if (other := spellings.setdefault(label.casefold(), label)) != label:
-            warn(f"{other!r} and {label!r} in {target!r} are taken as two classes.")
     return True
 
 
@@ -124,7 +122,7 @@ def _estimator(recipe: Recipe, settings: dict[str, Any], classify: bool) -> Any:
     known = kind().get_params(deep=False)
     for name in settings.keys() - known.keys():
         raise ValueError(f"--model {family} ({kind.__name__}) takes no {name}. It takes {', '.join(known)}.")
-    estimator = kind(**{"probability": True} | settings if "probability" in known else settings)
+    estimator = kind(**_DEFAULTS.get(kind.__name__, {}) | settings)
     if recipe.transform is None:
         return estimator
     if kind is not mercer.GPRegressor:

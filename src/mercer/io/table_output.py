@@ -1,5 +1,6 @@
 """Write tables as text, Excel, Parquet or JSON, a piece at a time."""
 
+import gzip
 import json
 import re
 import sys
@@ -15,7 +16,7 @@ import pandas as pd
 from mercer.inputs import warn
 from mercer.io.atomic import atomic_path
 from mercer.io.columns import MISSING
-from mercer.io.sources import STREAM, open_text
+from mercer.io.sources import STREAM
 from mercer.io.tables import Table
 
 # After a sign or an @, only calls and links count, so that -3, +44 (20) 7946 and @name stay as they are.
@@ -56,7 +57,8 @@ def write_table(pieces: Iterable[pd.DataFrame], path: Path, style: Style) -> Non
             return _write_workbook(pieces, temporary, style)
         if path.suffix.lower() == ".parquet":
             return _write_parquet(pieces, temporary, style)
-        with open_text(temporary, "w", style.encoding if write is _write_text else "utf-8") as file:
+        opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+        with opener(temporary, "wt", encoding=style.encoding if write is _write_text else "utf-8") as file:
             write(pieces, file, name, style)
 
 
@@ -179,5 +181,5 @@ def _formulas_as_text(pieces: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
     if first:
         warn(
             f"Put ' before cells that a spreadsheet would run as formulas, such as {first[:40]!r}. "
-            "--keep-formulas leaves them as they are."
+            "An .xlsx output leaves them as they are, and so does mercer predict --keep-formulas."
         )

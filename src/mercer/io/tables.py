@@ -12,11 +12,15 @@ import pandas as pd
 from mercer.engine.memory import require_memory
 from mercer.engine.progress import progress
 from mercer.inputs import warn
-from mercer.io.columns import Column
+from mercer.io.columns import MISSING, Column
+from mercer.io.dates import is_date
 from mercer.io.header import find_column
 from mercer.io.sources import CELL_BYTES, Dialect, read_pieces
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+_MEAN = re.compile(r"(mean|average|avg):?", re.IGNORECASE)
+_UNIT = re.compile(r"[(\[]\D.*[)\]]|(1/)?([^\W\d_]|[%‰°$€£¥])(?![\d.,]+$).{0,19}")  # but not $12
+_ROWS_TO_JUDGE_UNITS = 200
 _BYTES_HELD_PER_BYTE = 5
 
 
@@ -57,7 +61,7 @@ class Table:
             if column in columns[:at]:
                 raise ValueError(f"{self.path}: column {column.name!r} is asked for twice.")
         values = {
-            name: column.present if name in text else self._convert(column)
+            name: column.labels if name in text else self._convert(column)
             for name, column in zip(names, columns, strict=True)
         }
         return pd.DataFrame(values, index=self.cells.index)
@@ -85,7 +89,7 @@ class Table:
 
 
 def read_table(path: Path, expected: Sequence[str], dialect: Dialect) -> Table:
-    """The whole table whose header holds the `expected` names, leaving out titles, empty rows and totals."""
+    """The whole table whose header holds the `expected` names, leaving out titles, units, empty rows and totals."""
     what, remedy = f"Holding {path}", "Keep fewer of its rows or columns."
     require_memory(_BYTES_HELD_PER_BYTE * path.stat().st_size if path.is_file() else 0, what, remedy)
     pieces = []
@@ -103,7 +107,8 @@ def stream_table(path: Path, expected: Sequence[str], dialect: Dialect) -> Itera
     used = None
     for piece, following in pairwise(chain(read_pieces(path, expected, dialect), [None])):
         assert piece is not None
-        cells = piece.cells if following else _without_total(path, piece.cells)
+        cells = piece.cells if used else _without_units(path, piece.cells)
+        cells = cells if following else _without_totals(path, cells)
         # A separator at the end of each line makes a column with neither name nor cells.
         filled = [bool(name.strip() or "".join(map(str, stored)).strip()) for name, stored in cells.items()]
         used = used or filled
@@ -114,10 +119,30 @@ def stream_table(path: Path, expected: Sequence[str], dialect: Dialect) -> Itera
         raise ValueError(f"{path} has no rows below its header.")
 
 
-def _without_total(path: Path, cells: pd.DataFrame) -> pd.DataFrame:
-    """The rows without a last one of sums, which would pass for a measurement."""
-    for at, label in enumerate(cells.iloc[-1] if len(cells) > 1 else []):
-        if _TOTAL.fullmatch(str(label).strip()) and (cells.iloc[:, at] == label).sum() == 1:
+def _without_units(path: Path, cells: pd.DataFrame) -> pd.DataFrame:
+    """The rows without a first one that has no number or date, but units above the columns of those."""
+    units = []
+    for (name, stored), top in zip(cells.iloc[1:_ROWS_TO_JUDGE_UNITS].items(), cells.iloc[0], strict=True):
+        below = Column(str(path), name, stored)
+        if (unit := str(top).strip()) in MISSING or not len(below.cells) or below.kind == "text":
+            continue
+        if not _UNIT.fullmatch(unit) or is_date(unit) or unit in below.cells:
+            return cells
+        units.append(unit)
+    # A lone word may as well be a bad cell, which is for the user to correct.
+    if len(units) < 2 and not any(unit[0] in "([" for unit in units):
+        return cells
+    warn(f"{path}: left out line {cells.index[0]}, which holds units such as {units[0]!r}.")
+    return cells.iloc[1:]
+
+
+def _without_totals(path: Path, cells: pd.DataFrame) -> pd.DataFrame:
+    """The rows without any last ones of sums or means, which would pass for measurements."""
+    labels = [str(cell).strip() for cell in cells.iloc[-1]] if len(cells) > 1 else []
+    for at, label in enumerate(labels):
+        # Further along a row, Average is more likely a grade.
+        named = _TOTAL.fullmatch(label) or (_MEAN.fullmatch(label) and not any(labels[:at]))
+        if named and (cells.iloc[:, at] == cells.iloc[-1, at]).sum() == 1:
             warn(f"{path}: left out line {cells.index[-1]}, which is labelled {label!r}.")
-            return cells.iloc[:-1]
+            return _without_totals(path, cells.iloc[:-1])
     return cells

@@ -63,10 +63,12 @@ def key(ax: Axes, handles: Sequence[Any], labels: Sequence[object], **style: Any
         text.set_text(plain(label))
 
 
-def colour_bar(ax: Any, drawn: Any, label: str | None, **style: Any) -> None:
+def colour_bar(ax: Any, drawn: Any, label: str | None, **style: Any) -> Any:
     """As tall as the axes are, whatever their aspect."""
     where = style or {"cax": ax.inset_axes((1.03, 0, 0.04, 1))}
-    ax.figure.colorbar(drawn, ax=ax, label=plain(label or ""), **where).solids.set_alpha(1)
+    bar = ax.figure.colorbar(drawn, ax=ax, label=plain(label or ""), **where)
+    bar.solids.set_alpha(1)
+    return bar
 
 
 def tidy_ticks(ax: Axes, *columns: Array) -> None:

@@ -40,17 +40,25 @@ def fit(
 def band(
     x: Any,
     mean: Any,
-    sd: Any,
+    sd: Any = None,
     *,
+    ends: Any = None,
     level: float = 0.95,
     data: tuple[Any, Any] | None = None,
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A mean along numbers or dates `x`, with its Gaussian interval. `data` is the observations' (x, y)."""
+    """A mean along numbers or dates `x`, with the Gaussian interval of `sd` or the (lower, upper) `ends` of another.
+
+    `data` is the observations' (x, y).
+    """
+    if (sd is None) == (ends is None):
+        raise ValueError("Give either sd or ends.")
     along = _as_axis(x)
     centre, order = one_a_row(mean, len(along), "mean"), np.argsort(along)
-    ends = normal_intervals(centre, as_row_values(sd, len(along), "sd"), [level])[0]
+    if ends is None:
+        ends = normal_intervals(centre, as_row_values(sd, len(along), "sd"), [level])[0]
+    ends = np.array([one_a_row(end, len(along), "Each of the ends") for end in ends])
     seen = data and (_as_axis(data[0]), one_a_row(data[1], len(data[0]), "The data's y"))
     ax = _banded(axes_for(ax), along[order], centre[order], ends[:, order], level, seen)
     ax.set(xlabel=plain(name_of(x)), ylabel=plain(label or ""))

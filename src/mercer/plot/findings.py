@@ -19,6 +19,7 @@ from mercer.plot.curves import fit
 from mercer.plot.held_out import HeldOut
 from mercer.plot.sections import Section, predicts_sd, read
 from mercer.plot.surfaces import maps
+from mercer.plot.words import number
 from mercer.stats import scores
 
 _WIDE, _NARROW = (10.5, 4.4), (3.8, 3.6)
@@ -94,12 +95,12 @@ def _profiles(model: Any, X: Any, shown: list[int], inputs: int) -> Picture:
 def judge_regressor(y: pd.Series, held: HeldOut) -> Verdict:
     observed, verdict = y.to_numpy(float), Verdict()
     error, spread = scores.rmse(observed, held.predicted), observed.std()
-    verdict.scores["Root mean square error"] = _number(error)
-    verdict.scores["Mean absolute error"] = _number(scores.mae(observed, held.predicted))
-    verdict.sentences.append(f"Predictions are off by {_number(error)} (root mean square).")
+    verdict.scores["Root mean square error"] = number(error)
+    verdict.scores["Mean absolute error"] = number(scores.mae(observed, held.predicted))
+    verdict.sentences.append(f"Predictions are off by {number(error)} (root mean square).")
     if spread:
         verdict.scores["Variance explained, R²"] = f"{1 - (error / spread) ** 2:.3f}"
-        verdict.sentences.append(f"Always guessing the average would be off by {_number(spread)}.")
+        verdict.sentences.append(f"Always guessing the average would be off by {number(spread)}.")
     verdict.draw(checks.agreement, y, held.predicted, caption="Good predictions lie close to the diagonal.")
     pattern = "A curve or a funnel here is something that the model has missed."
     verdict.draw(checks.residuals, y, held.predicted, held.sd, caption=pattern)
@@ -123,7 +124,7 @@ def judge_classifier(y: pd.Series, held: HeldOut, classes: Array) -> Verdict:
     verdict.draw(checks.confusion, y, held.predicted, caption="Rows off the diagonal are mistakes.")
     if held.probabilities is not None:
         of_truth = np.sum(held.probabilities * (y.to_numpy()[:, None] == classes), axis=1)
-        verdict.scores["Log loss"] = _number(-np.log(np.maximum(of_truth, 1e-15)).mean())
+        verdict.scores["Log loss"] = number(-np.log(np.maximum(of_truth, 1e-15)).mean())
         honest = "Honest probabilities lie on the diagonal, to within their error bars."
         verdict.draw(checks.reliability, y, held.probabilities, classes, caption=honest)
     return verdict
@@ -139,7 +140,3 @@ def _honesty(share: float, rows: int) -> str:
 
 def _percent(share: float) -> str:
     return f"{100 * share:.1f} %"
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 100 <= value < 1e12 else f"{value:.3g}"

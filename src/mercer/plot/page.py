@@ -20,8 +20,8 @@ from mercer.plot.canvas import name_of
 from mercer.plot.findings import Picture, judge_classifier, judge_regressor, pictures_of_fit
 from mercer.plot.held_out import hold_out
 from mercer.plot.sections import read
+from mercer.plot.words import describe
 
-_MOST_NAMES = 8
 # Text stays text, so that the browser's fonts draw every script. The salt makes the file repeatable.
 _STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "mercer", "axes.spines.top": False, "axes.spines.right": False}
 
@@ -36,14 +36,13 @@ def report(model: Any, X: Any, y: Any, *, title: str | None = None, **per_row: A
     if not (is_regressor(model) or is_classifier(model)):
         raise TypeError(f"A report is about a regressor or a classifier, and {type(model).__name__} is neither.")
     check_is_fitted(model)
-    points, schema = read(model, X)
+    points = read(model, X)[0]
     if np.shape(y) not in ((len(points),), (len(points), 1)):
         raise ValueError(f"A report needs one target for each of the {len(points)} rows, but y is {np.shape(y)}.")
     labels, arguments = np.ravel(y), {name: np.asarray(values) for name, values in per_row.items()}
     if short := [name for name, values in arguments.items() if values.shape[:1] != labels.shape]:
         raise ValueError(f"{short[0]} must have an entry for each of the {len(labels)} rows.")
     target = pd.Series(labels, name=name_of(y, (getattr(model, "target_names_", None) or ["y"])[0]))
-    inputs = [schema.label(at) for at in range(schema.width)]
     with progress("Writing the report"), rc_context(_STYLE):
         held = hold_out(model, X, labels, arguments)
         checked = target.iloc[held.rows]
@@ -51,22 +50,15 @@ def report(model: Any, X: Any, y: Any, *, title: str | None = None, **per_row: A
             judge_classifier(checked, held, model.classes_) if is_classifier(model) else judge_regressor(checked, held)
         )
         fit, checks = _figures(pictures_of_fit(model, X, target)), _figures(verdict.pictures)
-    opening = f"This {type(model).__name__} learned {target.name} from {_listed(inputs)} in {len(points):,} rows."
     return Template(files(__package__).joinpath("page.html").read_text("utf-8")).substitute(
         title=escape(title or f"A model of {target.name}"),
-        verdict=escape(" ".join([opening, *verdict.sentences])),
+        verdict=escape(" ".join(describe(model, X, str(target.name)) + verdict.sentences)),
         scores="".join(f"<div><dt>{name}</dt><dd>{score}</dd></div>" for name, score in verdict.scores.items()),
         method=escape(held.method),
         fit=fit and f"<h2>The fit</h2>\n{fit}",
         checks=checks,
         summary=escape(model.summary() if hasattr(model, "summary") else repr(model)),
     )
-
-
-def _listed(names: list[str]) -> str:
-    if len(names) > _MOST_NAMES:
-        names = [*names[: _MOST_NAMES - 2], f"{len(names) - _MOST_NAMES + 2} other inputs"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def _figures(pictures: Iterable[Picture]) -> str:

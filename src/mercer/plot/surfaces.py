@@ -6,17 +6,20 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.ticker import LogLocator, StrMethodFormatter
 from mpl_toolkits.mplot3d.art3d import Line3DCollection
 from scipy.spatial import KDTree
 
 from mercer.domains import Mesh, Sphere
 from mercer.domains.base import tensor_points
 from mercer.inputs import Array, Column, as_points
+from mercer.models.gp.box_cox import BoxCoxGP
 from mercer.plot.canvas import INK, axes_for, colour_bar, dots, one_a_row, plain, tidy_ticks
 from mercer.plot.sections import Section, predicts_sd
 
 _MOST_SITES = 5000  # more would hide the map
 _MOST_STRETCH = 4  # sides that differ by more are taken to be in different units
+_WIDE_RATIO = 10
 
 
 def maps(
@@ -34,7 +37,8 @@ def maps(
         axes = pyplot.subplots(1, len(layers), figsize=(5 * len(layers), 4), layout="constrained", squeeze=False)[1][0]
     for ax, layer, name, colours in zip(axes, layers, ("mean", "sd"), ("viridis", "magma"), strict=False):
         image = plane.image(one_a_row(layer, len(plane.rows), "The target"))
-        surface(plane.axes[0], plane.axes[1], image, label=name + f" of {target}" * bool(target), cmap=colours, ax=ax)
+        label = name + f" of {target}" * bool(target)
+        surface(plane.axes[0], plane.axes[1], image, label=label, cmap=colours, log=isinstance(model, BoxCoxGP), ax=ax)
         _mark(ax, *plane.sites)
         ax.set(xlabel=plain(plane.names[0]), ylabel=plain(plane.names[1]))
     return list(axes)
@@ -48,9 +52,13 @@ def surface(
     label: str | None = None,
     sites: Any = None,
     cmap: str = "viridis",
+    log: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """A grid of `values`, with a row for each `y` and a column for each `x`. NaN is blank, and `sites` are dots."""
+    """A grid of `values`, with a row for each `y` and a column for each `x`. NaN is blank, and `sites` are dots.
+
+    With `log`, positive values that differ more than tenfold get a logarithmic colour scale.
+    """
     across, up, image = np.asarray(x), np.asarray(y), np.asarray(values, float)
     if image.shape != (len(up), len(across)):
         raise ValueError(
@@ -58,7 +66,13 @@ def surface(
             f"{image.shape}. Values on a Grid need reshape(grid.shape).T."
         )
     ax = axes_for(ax)
-    colour_bar(ax, ax.pcolormesh(across, up, image, shading="nearest", cmap=cmap, rasterized=True), label)
+    norm = "log" if log and 0 < _WIDE_RATIO * np.nanmin(image) < np.nanmax(image) else None
+    drawn = ax.pcolormesh(across, up, image, shading="nearest", cmap=cmap, norm=norm, rasterized=True)
+    bar = colour_bar(ax, drawn, label)
+    if norm:
+        few = np.nanmax(image) < _WIDE_RATIO**3 * np.nanmin(image)
+        bar.locator, bar.formatter = LogLocator(subs=(1, 2, 5) if few else (1,)), StrMethodFormatter("{x:g}")
+        bar.minorticks_off()
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
     if sites is not None:
         _mark(ax, *np.asarray(sites).T)
