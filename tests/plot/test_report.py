@@ -50,6 +50,8 @@ def test_a_process_is_put_in_words(wave):
     assert f"one half at about {np.sqrt(2 * np.log(2)):.2f} apart in x." in page
     days = pd.DataFrame({"day": pd.Timestamp("2024") + pd.to_timedelta(10 * X.x, "D")})
     assert "11.8 days apart" in plot.report(mercer.GPRegressor(RBF(lengthscale=10)).fit(days, y), days, y)
+    level = X.assign(depth=1.0)
+    assert "apart in depth" not in plot.report(mercer.GPRegressor(RBF(lengthscale=[1, 0.3])).fit(level, y), level, y)
 
 
 @pytest.mark.parametrize("rows", [200, 2500])

@@ -32,7 +32,8 @@ def describe(model: Any, X: Any, target: str) -> list[str]:
         return sentences
     axes = schema.of_kind("numbers", "dates")
     measurable = process.kernel_.stationary and len(axes) == schema.width <= _MOST_REACHES
-    if measurable and (reaches := [reach for at in axes if (reach := _reach(process, X, at))]):
+    varying = [at for at in axes if measurable and np.ptp(points[:, at])]
+    if reaches := [reach for at in varying if (reach := _reach(process, X, at))]:
         sentences.append(f"The correlation between two places falls to one half at about {_listed(reaches)}.")
     if process.likelihood is None and np.ndim(process.noise_) == 0 and process.noise_:
         scale = " on that scale" * (process is not model)
