@@ -141,3 +141,12 @@ def test_parameters_learned_approximately_are_nearly_as_likely(kernel, solver, a
     gp = GPRegressor(kernel, solver=solver).fit(X, y)
     scored = GPRegressor(gp.kernel_, noise=gp.noise_, solver=Dense()).fit(X, y)
     assert scored.log_marginal_likelihood_ > GPRegressor(RBF(), solver=Dense()).fit(X, y).log_marginal_likelihood_ - 2
+
+
+def test_single_precision_is_mended_under_a_huge_smooth_part(as_if_large, monkeypatch):
+    made = []
+    monkeypatch.setattr(refinement, "direct_product", lambda *args: made.append(args) or products.direct_product(*args))
+    X, y, new = survey(1500, 6)
+    kernel = RBF(lengthscale=20, variance=1000) + RBF(lengthscale=0.3, variance=0.2)
+    assert compared(kernel, 0.05, Vecchia(rank=50), X, y, new)[1] < 0.01
+    assert [dtype for _, _, dtype, kept in made if kept] == [np.float32]

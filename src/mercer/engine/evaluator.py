@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from mercer.engine.gram import Gram, PairFunction
 from mercer.engine.radial_sums import fused_formula, radial_values
 from mercer.engine.simd import aligned

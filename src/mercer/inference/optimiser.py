@@ -48,7 +48,8 @@ def minimise(
     The objective gives `None` where it cannot be computed, and the search backs away. Coordinates marked `linear` are
     logarithms of what the objective is nearly quadratic in, and steps are modelled on that.
     """
-    radius, visited = _FIRST_RADIUS, []
+    radius = _FIRST_RADIUS
+    visited: list[tuple[Array, Array]] = []
     gradient, curvature = point.derivatives()
     for attempt in range(_MOST_STEPS):
         tick()

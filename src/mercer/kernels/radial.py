@@ -15,7 +15,7 @@ from mercer.inputs import Array
 from mercer.kernels.base import Term
 from mercer.kernels.calculus import bend_from_slope, is_differentiable, radial_rule, slope_and_bend
 from mercer.kernels.leaf import Leaf
-from mercer.kernels.parameters import Clues, Free, Value, show, whitening
+from mercer.kernels.parameters import Clues, Free, Learn, Value, show, whitening
 from mercer.kernels.spectra import Isotropic, Spectrum, gamma_rule, hankel_density, hankel_mass, inverted
 
 _STEP = 1e-5  # of central differences in a logarithm
@@ -36,6 +36,11 @@ class Scaled(Leaf):
         if self.anisotropy not in ("none", "axes", "full")[: 2 + rotates]:
             allowed = '"none", "axes" or "full"' if rotates else f'"none" or "axes" in {type(self).__name__}'
             raise ValueError(f"anisotropy must be {allowed}, not {self.anisotropy!r}.")
+
+    def expression(self, digits: int | None = None) -> str:
+        """In a summary, a length scale that is known speaks for itself."""
+        settled = digits and not isinstance(self.lengthscale, Learn | None)
+        return Leaf.expression(self.having(anisotropy=type(self).anisotropy) if settled else self, digits)
 
     @property
     def whitening(self) -> Array:

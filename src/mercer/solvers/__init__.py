@@ -6,4 +6,4 @@ from mercer.solvers.state_space import StateSpace
 from mercer.solvers.vecchia import LowRank, Vecchia
 from mercer.solvers.weight_space import SparsePrecision, WeightSpace
 
-__all__ = ["SparsePrecision", "WeightSpace", "Dense", "LowRank", "Solver", "StateSpace", "Vecchia"]
+__all__ = ["Dense", "LowRank", "Solver", "SparsePrecision", "StateSpace", "Vecchia", "WeightSpace"]

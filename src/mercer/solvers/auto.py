@@ -92,7 +92,7 @@ class _Trial:
         return Piece.of(np.hstack([self._nearest[:, :neighbors], self._probes]), len(self._sites), compact=True)
 
     def take_centres(self, centres: Array) -> int:
-        features, self._rows = Features(self._kernel, centres), self._piece(Vecchia().neighbors).rows
+        features, self._rows = Features(self._kernel, centres), np.asarray(self._piece(Vecchia().neighbors).rows)
         self._features = features(self._sites.X[self._rows])
         return features.rank
 
@@ -100,7 +100,7 @@ class _Trial:
         """The mean log variance of a probe, given its neighbours and the function's values at the first centres."""
         piece = self._piece(neighbors)
         near = self._sites.subset(piece.rows)
-        places = np.searchsorted(self._rows, piece.rows) if rank else None
+        places = np.searchsorted(self._rows, np.asarray(piece.rows)) if rank else None
         features = np.ascontiguousarray(self._features[places, : padded(rank)]) if rank else None
         _, variances = Conditionals(self._kernel, near.X, near.noise(self._noise), piece.members, features).regress()
         # Without noise, rounding may leave nothing of a variance.

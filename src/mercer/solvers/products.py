@@ -24,11 +24,13 @@ _MOST_MESH_FEATURES = 64
 _PAIRS_PER_CELL = 30  # that take as long as a cell's share of two FFTs
 
 
-class Product(Protocol):
+class Multiplier(Protocol):
     name: str
 
     def __matmul__(self, vectors: Array) -> Array: ...
 
+
+class Product(Multiplier, Protocol):
     def expansion(self, vectors: Array, elsewhere: Expansion) -> Expansion:
         """`elsewhere` serves any points that this product cannot."""
 

@@ -13,14 +13,22 @@ from mercer.kernels import Kernel
 from mercer.linalg.krylov import conjugate_gradients
 from mercer.linalg.products import inner_products
 from mercer.solvers.base import Factor
-from mercer.solvers.products import FEW_SITES, MOST_DIRECT_SITES, Expansion, Product, direct_product, fast_products
+from mercer.solvers.products import (
+    FEW_SITES,
+    MOST_DIRECT_SITES,
+    Expansion,
+    Multiplier,
+    Product,
+    direct_product,
+    fast_products,
+)
 from mercer.solvers.trend_fit import TrendFit
 from mercer.solvers.vecchia import MOST_RANK, LowRank
 
 _PROBES = 256
 # Root mean square errors at the sites, in predictive sds: of a product, and of the solution by the cost of a step.
 _PRODUCT_ERROR = 1e-3
-_FEW_SITES_ERROR, _FAST_ERROR, _DIRECT_ERROR = 1e-9, 2e-4, 1e-3
+_FEW_SITES_ERROR, _FAST_ERROR, _DIRECT_ERROR = 1e-9, 2e-4, 4e-4
 _WORST_ERROR = 5e-3
 _TRIAL_STEPS, _PROMISING = 20, 0.25  # the residual after which a preconditioner is kept
 _PATIENCE, _MOST_ITERATIONS, _MOST_PAIRS = 50, 400, 3e11
@@ -97,10 +105,10 @@ class _Preconditioner:
 
 @dataclass(frozen=True)
 class _Route:
-    product: Product
+    product: Multiplier
     tolerance: float
     limit: int = _MOST_ITERATIONS
-    precise: Product | None = None
+    precise: Multiplier | None = None
     """For residuals, which restore what single precision loses unless that is nearly everything."""
 
 
@@ -166,27 +174,27 @@ class Refinement:
         weights, steps, choices = best.weights, 0, self._preconditioners(route)
         precondition, trial = next(choices)
         for _ in range(6 if route.precise else 3):
-            residual = self._residual(weights, route.precise @ weights if route.precise else image)
             result = conjugate_gradients(
                 partial(self._multiply, route.product, precondition),
                 precondition,
-                precondition.without_trend(residual),
+                precondition.without_trend(self._residual(weights, image)),
                 partial(self._done, route.tolerance, steps + trial, count(steps)),
                 route.limit - steps,
             )
             weights, steps = weights + result.solution, steps + result.iterations
-            reached, image = self._sums.size(result.residual), route.product @ weights
+            reached, image = self._sums.size(result.residual), (route.precise or route.product) @ weights
             found = self._judged(weights, precondition.trend_of(self._residual(weights, image)), route.product.name)
+            gaining = found.error < best.error / 3
             best = replace(found, iterations=steps) if found.error < best.error or not best.method else best
             if result.iterations == trial and reached > _PROMISING:
                 precondition, trial = next(choices)
             elif found.error <= 2 * _PRODUCT_ERROR + 1.5 * reached or steps >= route.limit:
                 return best, True
-            elif not route.precise:
+            elif not (route.precise and gaining):
                 break
         return best, False
 
-    def _multiply(self, product: Product, precondition: _Preconditioner, vectors: Array) -> Array:
+    def _multiply(self, product: Multiplier, precondition: _Preconditioner, vectors: Array) -> Array:
         """Less its trend, which would otherwise stay in the residual and swamp the last digits of the rest."""
         tick()
         return precondition.without_trend(product @ vectors + self._noise * vectors)

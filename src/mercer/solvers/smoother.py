@@ -111,7 +111,7 @@ class Smoother:
     def _prepare(self, rows: slice, mixing: Array | None = None) -> Stretch:
         values = self.columns(rows) if mixing is None else self.columns(rows) @ mixing
         terms = self.dynamics.terms(np.diff(self.times[rows.start : rows.stop + 2]))
-        return Stretch(rows, np.require(values, float, "CW"), terms, *self.dynamics.steps(terms))
+        return Stretch(rows, np.require(values, float, ["C", "W"]), terms, *self.dynamics.steps(terms))
 
     def _filter(self, stretch: Stretch, start: State) -> Filtered:
         count, past = len(stretch.values), start.opening(len(stretch.moves), 0)

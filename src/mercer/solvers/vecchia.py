@@ -1,6 +1,6 @@
 """The solvers that combine neighbours with a low-rank part, and how they divide up the sites."""
 
-from dataclasses import dataclass, field, replace, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Integral
 from typing import Any
