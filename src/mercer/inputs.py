@@ -143,6 +143,13 @@ def as_points(
     return np.ascontiguousarray(points), like or schema
 
 
+def on_host(values: Any) -> Any:
+    """A PyTorch or CuPy array as NumPy's, and anything else as it is."""
+    if hasattr(values, "detach"):
+        return values.detach().cpu().double().numpy()
+    return values.get() if hasattr(values, "__cuda_array_interface__") else values
+
+
 def one_each(X: Any) -> Any:
     """X with each entry marked as one object, though together they may look like a table. A frame stays as it is."""
     if hasattr(X, "columns") or issparse(X):

@@ -8,11 +8,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from mercer.engine.backend import replaceable
 from mercer.engine.compiler import compiled, inlined
 from mercer.engine.formulas import formula_values, formula_values_and_slopes
+from mercer.engine.neighbor_rows import subtract_inner_products
 from mercer.engine.pairs import Pairs
 from mercer.engine.simd import LANES, aligned, load, padded, sqrt, store, zeros
 from mercer.inputs import Array
+
+_PAIRS_PER_TASK = 1 << 17
 
 
 class Blocks(Pairs):
@@ -105,6 +109,30 @@ class BlockCholesky:
         """Overwrite vectors in lanes with the neighbours' inverse covariance times them, and a 0 for the own point."""
         _solve(self._factors, vectors)
         return vectors
+
+
+class Stacks:
+    """All the blocks of K − Φ Φᵀ + diag(noise), where there may be no features Φ, to be taken so many `at_once`."""
+
+    def __init__(self, points: Any, members: Array, noise: Array, features: Array | None) -> None:
+        self._points, self._members, self._noise, self._features = points, members, noise, features
+        size = members.shape[1]
+        self.at_once = min(max(_PAIRS_PER_TASK // (8 * size * (size + 1)), 1), 128) * 16
+
+    def blocks(self, rows: slice) -> Blocks:
+        return Blocks(self._points, self._members[rows])
+
+    def factorise(self, blocks: Blocks, values: Array, overwrite: bool) -> BlockCholesky:
+        if self._features is not None:
+            values, overwrite = values if overwrite else values.copy(), True
+            subtract_inner_products(blocks.members, self._features, values)
+        return BlockCholesky(blocks, values, self._noise, overwrite)
+
+
+@replaceable("stacks")
+def stacks_for(kernel: Any, points: Any, members: Array, noise: Array, features: Array | None) -> Stacks:
+    """Those on which this kernel is quickest."""
+    return Stacks(points, members, noise, features)
 
 
 @cache

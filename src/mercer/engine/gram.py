@@ -5,6 +5,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from mercer.engine.backend import replaceable
 from mercer.engine.memory import require_memory
 from mercer.engine.pairs import Diagonal, Pairs, count, take
 from mercer.engine.radial_sums import fused_formula, radial_product
@@ -24,6 +25,9 @@ _PAIRS_TO_FUSE = 50_000_000
 
 class PairFunction(Protocol):
     """What the engine needs of a kernel."""
+
+    @property
+    def portable(self) -> bool: ...
 
     def values(self, pairs: Pairs) -> Array: ...
 
@@ -65,6 +69,7 @@ class Gram:
         thread_map(fill, self.rows[::-1])
         return out
 
+    @replaceable("product")
     def __matmul__(self, vectors: Array) -> Array:
         if self._pairs >= _PAIRS_TO_FUSE and (fused := fused_formula(self.kernel, self.right)):
             return radial_product(fused.formula, self.left, self.right, fused.variance * vectors)
@@ -77,6 +82,7 @@ class Gram:
 
         return np.concatenate([np.empty((0, *vectors.shape[1:])), *thread_map(product, self.rows)])
 
+    @replaceable("pullback")
     def pullback(self, weights: Callable[[slice, slice], Array]) -> Array:
         """Σ w ∂k/∂θ over all pairs, given the weights of any tile. A symmetric matrix needs symmetric weights."""
 
@@ -89,6 +95,7 @@ class Gram:
 
         return thread_sum(strip, self.rows[::-1])
 
+    @replaceable("derivative_products")
     def derivative_products(self, vector: Array) -> Array:
         """`vector @ ∂K/∂θ`, with a row for each coordinate of θ."""
 
@@ -108,4 +115,4 @@ class Gram:
 def pulled(pullback: Pullback, weights: Array) -> Array:
     """A pullback as one array of (coordinates, lanes)."""
     lanes = weights.size // weights.shape[-2]
-    return np.concatenate([np.empty((0, lanes)), *pullback(np.ascontiguousarray(weights))])
+    return np.concatenate([np.empty((0, lanes)), *pullback(weights.astype(weights.dtype, "C", copy=False))])

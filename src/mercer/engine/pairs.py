@@ -40,6 +40,9 @@ class Pairs(ABC):
     def width(self) -> int:
         """The number of coordinates."""
 
+    def full(self, value: float) -> Array:
+        return np.full(self.shape, value)
+
     def differences(self, coordinate: int) -> Array:
         return np.subtract(*self.sides(coordinate))
 

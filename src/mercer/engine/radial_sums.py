@@ -20,13 +20,17 @@ _TASK_WORK, _TASK_ROWS = 8_000_000, 256
 _SPARSE_WIDTH = 24
 
 
+def is_lone_formula(kernel: Any) -> bool:
+    terms = kernel.terms() if getattr(kernel, "formula", None) else None
+    return bool(terms and len(terms) == 1 and terms[0].radials == (kernel,))
+
+
 def fused_formula(kernel: Any, points: Any) -> Any:
     """The kernel, if it is nothing but a formula of distance, and one that loses at most three digits on these points.
 
     For that they must be near enough the origin, and the formula flat enough at 0.
     """
-    terms = kernel.terms() if getattr(kernel, "formula", None) else None
-    lone = terms and len(terms) == 1 and terms[0].radials == (kernel,)
+    lone = is_lone_formula(kernel)
     return kernel if lone and _steepest(kernel.formula) * _squares(points).max(initial=0.0) < 1e3 else None
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mercer.engine.backend import replaceable
 from mercer.engine.compiler import compiled
 from mercer.engine.gram import PairFunction
 from mercer.engine.memory import cache_budget
@@ -20,13 +21,14 @@ class SymmetricProduct:
     name = "direct sums"
 
     def __init__(self, kernel: PairFunction, points: Any, dtype: Any = np.float64, keep: bool = True) -> None:
-        self._kernel, self._points, self._dtype = kernel, as_precision(points, dtype), dtype
+        self.kernel, self.points, self._dtype = kernel, as_precision(points, dtype), dtype
         self._strips = spans(count(points), _HEIGHT)[::-1]
         self._kept_rows = np.sqrt(2 * cache_budget() / np.dtype(dtype).itemsize) if keep else 0
         if self._kept_rows < count(points) / 2:  # a quarter of the tiles would not repay their memory
             self._kept_rows = 0
         self._kept: dict[int, Array] = {}
 
+    @replaceable("symmetric_product")
     def __matmul__(self, vectors: Array) -> Array:
         # Scaling keeps any units within single precision's range.
         sizes = np.abs(vectors).max(axis=0) + 1e-300
@@ -39,10 +41,10 @@ class SymmetricProduct:
         if rows.start in self._kept:
             _add_both_ways(self._kept[rows.start], rows, slice(0, rows.stop), vectors, out)
             return out.astype(float, copy=False)
-        left, keep = take(self._points, rows), rows.stop <= self._kept_rows
+        left, keep = take(self.points, rows), rows.stop <= self._kept_rows
         strip = np.empty((rows.stop - rows.start, rows.stop if keep else 0), self._dtype)
         for columns in (*spans(rows.start, _WIDTH), rows):
-            tile = self._kernel.values(CompiledTile(left, take(self._points, columns))).astype(self._dtype, copy=False)
+            tile = self.kernel.values(CompiledTile(left, take(self.points, columns))).astype(self._dtype, copy=False)
             if columns is rows:
                 tile *= 0.5  # it is its own mirror image
             _add_both_ways(tile, rows, columns, vectors, out)

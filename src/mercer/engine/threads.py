@@ -13,6 +13,8 @@ import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller f
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
+from mercer.engine import backend
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
@@ -91,8 +93,10 @@ def thread_map(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Re
         return [work(task) for task in tasks]
     results: list[Any] = [None] * len(tasks)
     waiting = list(range(len(tasks)))[::-1]
+    callers = backend.current.get()
 
     def drain() -> None:
+        backend.current.set(callers)
         pool.inside.active = True
         try:
             while True:

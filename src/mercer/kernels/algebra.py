@@ -94,6 +94,10 @@ class _Combination(Composite):
     def with_parts(self, parts: list[Any]) -> Self:
         return type(self)(*parts)
 
+    @property
+    def portable(self) -> bool:
+        return all(part.portable for part in self.parts)
+
     def embed(self, X: Array) -> tuple[Any, ...]:
         return tuple(part.embed(X) for part in self.parts)
 
@@ -257,6 +261,10 @@ class Power(Composite):
         clues = replace(clues, largest=clues.largest ** (1 / self.exponent))
         base, free = self.base.guess(clues, amplitude and amplitude ** (1 / self.exponent))
         return type(self)(base, self.exponent), [replace(one, amplitude=one.amplitude / self.exponent) for one in free]
+
+    @property
+    def portable(self) -> bool:
+        return self.base.portable
 
     def embed(self, X: Array) -> Any:
         return self.base.embed(X)

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from mercer.engine.backend import using
 from mercer.engine.gram import Gram, Pullback
-from mercer.engine.pairs import Pairs
-from mercer.inputs import Array, Schema, as_draw_count, as_points, as_seed, as_targets, one_each
+from mercer.engine.pairs import Pairs, as_precision
+from mercer.inputs import Array, Schema, as_draw_count, as_points, as_seed, as_targets, on_host, one_each
 from mercer.kernels.bochner import fourier_coefficients
 from mercer.kernels.parameters import Clues, Free, Learn
 from mercer.kernels.spectra import Spectrum
@@ -54,10 +55,15 @@ class Kernel(ABC):
         """The values k(Xᵢ, Xᵢ)."""
         return self._gram(X, None).diagonal()
 
-    def matvec(self, X: Any, Y: Any, v: Any) -> Array:
-        """`k(X, Y) @ v`, exactly, without storing the matrix."""
-        gram = self._gram(X, Y)
-        return gram @ as_targets(v, gram.shape[1], "v", "Y")
+    def matvec(self, X: Any, Y: Any, v: Any, *, dtype: type = np.float64, backend: str = "cpu") -> Array:
+        """`k(X, Y) @ v` without storing the matrix. `dtype=np.float32` is faster, and good to about six digits."""
+        if dtype not in (np.float32, np.float64):
+            raise ValueError(f"dtype must be np.float64 or np.float32, not {dtype!r}.")
+        with using(backend):
+            gram = self._gram(on_host(X), on_host(Y))
+            if dtype == np.float32 and gram.kernel.portable:
+                gram = Gram(gram.kernel, as_precision(gram.left, dtype), as_precision(gram.right, dtype))
+            return gram @ as_targets(on_host(v), gram.shape[1], "v", "Y")
 
     def variogram(self, lags: Any) -> Array:
         """γ(h) = ½ Var(f(x + h) − f(x)), at distances, or at rows of lags with an entry for each column."""
@@ -254,6 +260,11 @@ class Kernel(ABC):
     def stationary(self) -> bool:
         """Whether k depends on the difference of its points alone."""
         return all(leaf.stationary for leaf in self.leaves())
+
+    @property
+    def portable(self) -> bool:
+        """Whether values and pullbacks need only the batch's operations and NumPy's ufuncs, and so run on a GPU."""
+        return False
 
     @property
     def has_variogram(self) -> bool:

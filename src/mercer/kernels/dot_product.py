@@ -24,6 +24,7 @@ class Constant(Leaf):
     """k(x, y) = variance: an unknown level, or a scale for another kernel."""
 
     stationary: ClassVar[bool] = True
+    portable: ClassVar[bool] = True
     takes: ClassVar[tuple[str, ...]] = KINDS
 
     def used_columns(self) -> list[int]:
@@ -33,7 +34,7 @@ class Constant(Leaf):
         return np.empty((len(X), 0))
 
     def derivatives(self, pairs: Pairs) -> tuple[Array, Any]:
-        return np.full(pairs.shape, self.variance), None
+        return pairs.full(self.variance), None
 
     def locate(self, X: Array) -> Array:
         return self.embed(X)
@@ -46,6 +47,8 @@ class Constant(Leaf):
 
 
 class _DotProduct(Leaf):
+    portable: ClassVar[bool] = True
+
     @property
     def derivative_order(self) -> float:
         return np.inf

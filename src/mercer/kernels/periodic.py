@@ -31,6 +31,7 @@ class Periodic(Leaf):
 
     dimensions: ClassVar[dict[str, int]] = {"lengthscale": 1, "period": 1}
     stationary: ClassVar[bool] = True
+    portable: ClassVar[bool] = True
 
     def first_guess(self, name: str, clues: Clues) -> Free:
         given = getattr(self.asked[name], "start", None)

@@ -130,6 +130,10 @@ class Radial(Scaled):
         return None
 
     @property
+    def portable(self) -> bool:
+        return self.formula is not None and set(self.learned) <= {"variance", "lengthscale"}
+
+    @property
     def markov_order(self) -> int | None:
         """On a line, how many numbers (the value and its derivatives) make the past irrelevant, if any do."""
         return None
@@ -266,6 +270,8 @@ class RationalQuadratic(Radial):
     """k(x, y) = variance · (1 + r²/(2 alpha))^−alpha: a mixture of RBF kernels of many length scales."""
 
     alpha: Value = None
+
+    portable: ClassVar[bool] = True
 
     @property
     def derivative_order(self) -> float:

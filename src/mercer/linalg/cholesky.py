@@ -70,6 +70,9 @@ class Cholesky:
         )
         return root
 
+    def inverse_diagonal(self) -> Array:
+        return np.einsum("ij,ij->i", self.inverse_root, self.inverse_root)
+
     def inverse_block(self, rows: slice, columns: slice) -> Array:
         """A block of A⁻¹."""
         start = max(rows.start, columns.start)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mercer.engine.backend import reach
 from mercer.engine.simd import padded
 from mercer.engine.tree import Tree
 from mercer.inputs import Array
@@ -34,7 +35,7 @@ def for_pilot(sites: Sites, kernel: Kernel) -> Solver:
 
 def for_polish(sites: Sites, kernel: Kernel) -> Solver | None:
     """An exact solver for the last few steps of learning, if one is affordable."""
-    return _exact(sites, kernel, _MEDIUM)
+    return _exact(sites, kernel, _MEDIUM * reach(kernel))
 
 
 def for_learning(sites: Sites, kernel: Kernel, noise: float, seed: int) -> Solver:
@@ -42,11 +43,11 @@ def for_learning(sites: Sites, kernel: Kernel, noise: float, seed: int) -> Solve
 
 
 def for_prediction(sites: Sites, kernel: Kernel, noise: float, seed: int) -> Solver:
-    exact = _exact(sites, kernel, _MEDIUM if is_near_linear(kernel, sites.X) else _LARGE)
+    exact = _exact(sites, kernel, (_MEDIUM if is_near_linear(kernel, sites.X) else _LARGE) * reach(kernel))
     return exact or approximate(sites, kernel, noise, seed, MOST_RANK if len(sites) > _MANY else _JOINT_RANKS[-1])
 
 
-def _exact(sites: Sites, kernel: Kernel, most: int) -> Solver | None:
+def _exact(sites: Sites, kernel: Kernel, most: float) -> Solver | None:
     priors = weight_priors(kernel, sites.X) or []
     if any(prior.sparse_basis for prior in priors):
         return SparsePrecision()

@@ -6,9 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from mercer.engine.blocks import BlockCholesky, Blocks
+from mercer.engine.blocks import BlockCholesky, Blocks, Stacks, stacks_for
 from mercer.engine.gram import Gram, pulled
-from mercer.engine.neighbor_rows import subtract_inner_products
 from mercer.engine.pairs import take
 from mercer.engine.threads import spans, thread_map, thread_sum
 from mercer.inputs import Array
@@ -16,7 +15,6 @@ from mercer.kernels import Kernel
 from mercer.linalg.blas import subtract_square
 from mercer.linalg.cholesky import Cholesky
 
-_PAIRS_PER_TASK = 1 << 17
 _LARGEST_IN_LANES = 200
 
 
@@ -51,8 +49,8 @@ class Conditionals:
     def __init__(self, kernel: Kernel, X: Array, noise: Array, members: Array, features: Array | None) -> None:
         self._kernel, self._X, self._points = kernel, X, kernel.embed(X)
         self._noise, self._members, self._features = noise, members, features
-        size = members.shape[1]
-        self._tasks = spans(len(members), min(max(_PAIRS_PER_TASK // (8 * size * (size + 1)), 1), 128) * 16)
+        self._stacks = stacks_for(kernel, self._points, members, noise, features)
+        self._tasks = spans(len(members), self._stacks.at_once)
 
     def regress(self, part: Kernel | None = None, first: int = 0) -> tuple[Array, Array]:
         """For each block, minus its regression coefficients and then 1, and the variance that is left.
@@ -61,14 +59,15 @@ class Conditionals:
         """
         contrasts, variances = np.empty(self._members.shape), np.empty(len(self._members))
         of_part = part.embed(self._X) if part else None
+        stacks = Stacks(self._points, self._members, self._noise, self._features) if part else self._stacks
 
         def some(rows: slice) -> None:
-            blocks = Blocks(self._points, self._members[rows])
+            blocks = stacks.blocks(rows)
             values = self._kernel.values(blocks)
             if part:
                 partly = np.maximum(*Blocks(np.arange(len(self._X))[:, None], blocks.members).sides(0)) >= first
                 values[partly] = part.values(Blocks(of_part, blocks.members))[partly]
-            cholesky = self._factorise(blocks, values, overwrite=True)
+            cholesky = stacks.factorise(blocks, values, overwrite=True)
             contrasts[rows], variances[rows] = blocks.from_lanes(cholesky.contrasts), cholesky.variances
 
         def one(row: int) -> None:
@@ -77,7 +76,7 @@ class Conditionals:
         if self._members.shape[1] > _LARGEST_IN_LANES and part is None:
             thread_map(one, range(len(variances)))
         else:
-            thread_map(some, self._tasks)
+            thread_map(some, spans(len(variances), stacks.at_once))
         return contrasts, variances
 
     def _regress_large(self, members: Array) -> tuple[Array, float]:
@@ -123,16 +122,10 @@ class Conditionals:
 
         return thread_sum(some, self._tasks)
 
-    def _factorise(self, blocks: Blocks, values: Array, overwrite: bool) -> BlockCholesky:
-        if self._features is not None:
-            values, overwrite = values if overwrite else values.copy(), True
-            subtract_inner_products(blocks.members, self._features, values)
-        return BlockCholesky(blocks, values, self._noise, overwrite)
-
     def _linearized(self, rows: slice) -> tuple[Blocks, BlockCholesky, Any, Array]:
-        blocks = Blocks(self._points, self._members[rows])
+        blocks = self._stacks.blocks(rows)
         values, pullback = self._kernel.linearize(blocks)
-        cholesky = self._factorise(blocks, values, overwrite=False)
+        cholesky = self._stacks.factorise(blocks, values, overwrite=False)
         return (
             blocks,
             cholesky,

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from mercer.engine.backend import reach, replaceable
 from mercer.engine.gram import Gram
 from mercer.engine.lags import LagGram, Lags
 from mercer.engine.memory import require_memory
@@ -29,11 +30,19 @@ class Dense(Solver):
     def plan(self, sites: Sites, kernel: Kernel, noise: float, seed: int, budget: int | None = None) -> Plan:
         require_memory(16 * len(sites) ** 2, f"The dense solver on {len(sites):,} distinct rows", _WAY_OUT)
         used = kernel.used_columns()
-        regular = budget and len(sites) > _LEAST_FOR_LAGS and kernel.stationary and len(used) == 1
+        costly = len(sites) > _LEAST_FOR_LAGS and reach(kernel) == 1  # on a GPU, values are cheaper than lags
+        regular = budget and costly and kernel.stationary and len(used) == 1
         return partial(DenseFactor, sites, lags=Lags.of(sites.X[:, used[0]]) if regular else None)
 
     def describe(self) -> str:
         return "dense Cholesky"
+
+
+@replaceable("factorise")
+def _factorise(kernel_matrix: Gram | LagGram, noise: Array) -> Cholesky:
+    covariance = kernel_matrix.dense(lower=True)
+    covariance.reshape(-1)[:: len(noise) + 1] += noise
+    return Cholesky(covariance)
 
 
 class DenseFactor(Factor):
@@ -43,9 +52,7 @@ class DenseFactor(Factor):
         if lags:
             points = np.repeat(lags.values[:, None], sites.X.shape[1], axis=1)
             self._kernel_matrix = LagGram(lags, kernel.gram(sites.X[:1], sites.X[0] + points))
-        covariance = self._kernel_matrix.dense(lower=True)
-        covariance.reshape(-1)[:: len(sites) + 1] += sites.noise(noise)
-        self._cholesky = Cholesky(covariance)
+        self._cholesky = _factorise(self._kernel_matrix, sites.noise(noise))
         self.log_determinant = self._cholesky.log_determinant
         self._whitened = self._cholesky.whiten(np.array(sites.columns.T, order="C"))
         self.gram = self._whitened @ self._whitened.T
@@ -61,7 +68,9 @@ class DenseFactor(Factor):
         diagonal = targets * self.precision_diagonal() - np.sum(solved**2, axis=1)
 
         def weights(rows: slice, columns: slice) -> Array:
-            return targets * self._cholesky.inverse_block(rows, columns) - solved[rows] @ solved[columns].T
+            inverse = self._cholesky.inverse_block(rows, columns)
+            left, right = np.asarray(solved[rows], like=inverse), np.asarray(solved[columns], like=inverse)
+            return targets * inverse - left @ right.T
 
         return np.append(self._kernel_matrix.pullback(weights), diagonal @ self.sites.noise_slope(self.noise))
 
@@ -92,4 +101,4 @@ class DenseFactor(Factor):
         return part.gram(X).dense() - whitened @ whitened.T
 
     def precision_diagonal(self) -> Array:
-        return np.einsum("ij,ij->i", self._cholesky.inverse_root, self._cholesky.inverse_root)
+        return self._cholesky.inverse_diagonal()

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mercer.engine.backend import replaceable
 from mercer.engine.gram import Gram
 from mercer.engine.pairs import take
 from mercer.engine.simd import aligned, padded
@@ -29,6 +30,21 @@ def choose_centres(X: Array, kernel: Kernel, most: int, enough: float, seed: int
     return candidates[pivots], float(left[-1]) if len(left) else 0.0
 
 
+@replaceable("features")
+def _features(cross: Gram, inverse: Array, width: int) -> Array:
+    """`cross @ inverse.T` for a lower triangular inverse, padded with zeros to `width`."""
+    out, rank = aligned((cross.shape[0], width)), len(inverse)
+
+    def fill(rows: slice) -> None:
+        out[rows, rank:] = 0.0
+        for columns in cross.columns:
+            out[rows, columns] = cross.kernel.values(cross.tile(rows, columns))
+        blas.multiply_rows(out[rows, :rank], inverse)
+
+    thread_map(fill, cross.rows)
+    return out
+
+
 class Features:
     """Φ = K_nc L⁻ᵀ, where K_cc = L Lᵀ. Centres that the others already explain are dropped.
 
@@ -47,16 +63,7 @@ class Features:
         return (part or self.kernel).gram(X, self.centres)
 
     def __call__(self, X: Array, part: Kernel | None = None) -> Array:
-        cross, out = self.cross(X, part), aligned((len(X), self.width))
-
-        def fill(rows: slice) -> None:
-            out[rows, self.rank :] = 0.0
-            for columns in cross.columns:
-                out[rows, columns] = cross.kernel.values(cross.tile(rows, columns))
-            blas.multiply_rows(out[rows, : self.rank], self._inverse)
-
-        thread_map(fill, cross.rows)
-        return out
+        return _features(self.cross(X, part), self._inverse, self.width)
 
     def times(self, X: Array, coefficients: Array, part: Kernel | None = None) -> Array:
         """Φ @ coefficients, without forming Φ."""

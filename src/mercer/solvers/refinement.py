@@ -7,6 +7,7 @@ from itertools import count
 
 import numpy as np
 
+from mercer.engine.backend import reach
 from mercer.engine.progress import tick
 from mercer.inputs import Array
 from mercer.kernels import Kernel
@@ -150,8 +151,8 @@ class Refinement:
             return
         for product in self._sums.fast():
             yield _Route(product, _FAST_ERROR)
-        if len(X) <= MOST_DIRECT_SITES:
-            limit = min(int(2 * _MOST_PAIRS / len(X) ** 2), _MOST_ITERATIONS)
+        if (size := len(X) / reach(kernel)) <= MOST_DIRECT_SITES:
+            limit = min(int(2 * _MOST_PAIRS / size**2), _MOST_ITERATIONS)
             precise = direct_product(kernel, X, np.float64, False)
             yield _Route(direct_product(kernel, X, np.float32, True), _DIRECT_ERROR, limit, precise)
             yield _Route(direct_product(kernel, X, np.float64, True), _DIRECT_ERROR, limit)

@@ -17,6 +17,7 @@ from mercer.kernels import Kernel, Learn, Matern
 from mercer.kernels.base import read_points
 from mercer.kernels.defaults import mixed_kernel
 from mercer.kernels.noise import VaryingNoise
+from mercer.models.backends import on_its_backend
 from mercer.models.base import as_kernel, as_solver, forget_fit, remember_columns, reusing
 from mercer.models.gp import input_noise
 from mercer.models.gp.draws import sample_functions
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from mercer.models.gp.functional import FunctionalGP
 
 
+@on_its_backend
 class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
     """y = m(x) + f(x) + e: a trend, a Gaussian process with covariance `kernel`, and independent noise.
 
@@ -52,6 +54,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
         m + f is then the latent value, and the posterior is Laplace's approximation.
     correction : whether to move that approximation from the mode, which is biased for sparse data, to the mean.
     solver : "auto", or one from `mercer.solvers`.
+    backend : "cpu", or "cuda" for an NVIDIA GPU.
     random_state : seeds the orderings and probes of approximate solvers.
 
     Attributes
@@ -74,6 +77,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
         likelihood: Likelihood | None = None,
         correction: bool = True,
         solver: Solver | str = "auto",
+        backend: str = "cpu",
         random_state: Any = 0,
     ) -> None:
         self.kernel = kernel
@@ -82,6 +86,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
         self.likelihood = likelihood
         self.correction = correction
         self.solver = solver
+        self.backend = backend
         self.random_state = random_state
 
     def fit(

@@ -13,12 +13,14 @@ from mercer.inputs import Array, as_points, as_seed, as_weights
 from mercer.kernels import Kernel, Linear
 from mercer.kernels.base import read_points
 from mercer.linalg.eigen import stable_signs
+from mercer.models.backends import on_its_backend
 from mercer.models.base import Estimator, forget_fit, remember_columns
 from mercer.models.pca.preimages import nearest_points
 from mercer.solvers.components import Components, principal_components
 from mercer.spaces.functions import Expansion
 
 
+@on_its_backend
 class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """The unit-norm functions f₁, f₂, … of a kernel's RKHS that vary most over the data, each orthogonal to the last.
 
@@ -27,6 +29,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     kernel : by default RBF. Length scales that are left out come from each column's spread.
     n_components : `None` keeps all that have any variance. Those past the rank of the data are zero.
     center : whether to measure from the mean, as a covariance does, or from the origin.
+    backend : "cpu", or "cuda" for an NVIDIA GPU.
     random_state : picks the rows that large problems start from.
 
     Attributes
@@ -39,9 +42,16 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """
 
     def __init__(
-        self, kernel: Kernel | None = None, *, n_components: int | None = 2, center: bool = True, random_state: Any = 0
+        self,
+        kernel: Kernel | None = None,
+        *,
+        n_components: int | None = 2,
+        center: bool = True,
+        backend: str = "cpu",
+        random_state: Any = 0,
     ) -> None:
         self.kernel, self.n_components, self.center, self.random_state = kernel, n_components, center, random_state
+        self.backend = backend
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self._fit(X)

@@ -14,6 +14,7 @@ from mercer.kernels import Kernel, Matern
 from mercer.kernels.base import read_points
 from mercer.kernels.defaults import mixed_kernel
 from mercer.kernels.parameters import show
+from mercer.models.backends import on_its_backend
 from mercer.models.base import Estimator, as_kernel, as_solver, forget_fit, remember_columns, reusing
 from mercer.models.gp.fitting import Problem
 from mercer.models.gp.summary import fixed_values, tabulate
@@ -28,6 +29,7 @@ from mercer.spaces.functionals import Functional
 from mercer.spaces.functions import Expansion, stack
 
 
+@on_its_backend
 class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
     """The b + f that minimises Σ wᵢ (yᵢ − b − f(xᵢ))² + alpha ‖f‖², where ‖f‖ is the norm in the kernel's RKHS.
 
@@ -40,6 +42,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
     max_norm : instead of a penalty, least squares subject to ‖f‖ ≤ max_norm, for each target.
     fit_intercept : whether there is a b. It is not penalised. scikit-learn's `KernelRidge` has none.
     solver : "auto", or one from `mercer.solvers`.
+    backend : "cpu", or "cuda" for an NVIDIA GPU.
     random_state : seeds the samples and probes of approximate solvers.
 
     Attributes
@@ -57,6 +60,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         max_norm: float | None = None,
         fit_intercept: bool = True,
         solver: Solver | str = "auto",
+        backend: str = "cpu",
         random_state: Any = 0,
     ) -> None:
         self.kernel = kernel
@@ -64,6 +68,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         self.max_norm = max_norm
         self.fit_intercept = fit_intercept
         self.solver = solver
+        self.backend = backend
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

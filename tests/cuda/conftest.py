@@ -1,0 +1,73 @@
+"""With a GPU these tests run on it. Without one, the same device code runs in Numba's simulator, on NumPy's arrays."""
+
+import os
+import sys
+from contextlib import nullcontext
+from functools import cache
+from importlib import import_module
+from shutil import which
+from types import SimpleNamespace
+
+import numba
+import numpy as np
+import pytest
+import scipy.linalg
+
+from mercer.engine import backend
+
+ON_CARD = bool(which("nvidia-smi")) and not isinstance(backend._cuda(), str)
+
+
+class NumPyAsCuPy:
+    asnumpy = staticmethod(np.array)
+    cuda = SimpleNamespace(
+        Stream=SimpleNamespace(null=nullcontext()), runtime=SimpleNamespace(memGetInfo=lambda: (1e9, 1e9))
+    )
+
+    def __getattr__(self, name):
+        return getattr(np, name)
+
+
+@cache
+def simulated():
+    stand_ins = {"cupy": NumPyAsCuPy(), "cupyx.scipy.linalg": scipy.linalg}
+    with pytest.MonkeyPatch.context() as patch:
+        for name, module in stand_ins.items():
+            patch.setitem(sys.modules, name, module)
+        os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
+        numba.config.reload_config()
+        operations = import_module("mercer.engine.cuda.operations")
+    # The simulator starts a Python thread for each of the card's, and writes back every array that it is given.
+    operations.loops.THREADS, launch = 4, operations.loops.launch
+
+    def launch_on_copies(*arguments):
+        launch(*(one.copy() if isinstance(one, np.ndarray) and not one.flags.writeable else one for one in arguments))
+
+    operations.loops.launch = launch_on_copies
+    return operations
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """`backend="cuda"` takes work of any size, in tiles so small that every edge between them is met."""
+    operations = import_module("mercer.engine.cuda.operations") if ON_CARD else simulated()
+    small = operations.Cuda(side=8, least_pairs=1, least_rank=1)
+    monkeypatch.setattr(backend, "_cuda", lambda: small)
+    monkeypatch.setattr(operations, "_FUSED_SIDE", 16)
+    launched, launch = set(), operations.loops.launch
+
+    def recorded(loop, *arguments):
+        launched.add(loop.py_func.__name__)
+        launch(loop, *arguments)
+
+    monkeypatch.setattr(operations.loops, "launch", recorded)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)  # the simulator waits for its threads by spinning
+    yield SimpleNamespace(launched=launched)
+    sys.setswitchinterval(interval)
+
+
+@pytest.fixture
+def real_card():
+    if not ON_CARD:
+        pytest.skip("there is no GPU")
