@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench docs
+.PHONY: demo gpu test lint bench docs
 
 demo: .venv/installed
 	$(BIN)/python examples/terrain.py
@@ -18,6 +18,10 @@ lint: .venv/installed-test
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+gpu: .venv/installed-gpu
+	$(BIN)/pytest tests/cuda
+	$(BIN)/python -m benchmarks gpu- $(ARGS)
+
 docs: .venv/installed-docs
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs site
 
@@ -32,6 +36,10 @@ docs: .venv/installed-docs
 
 .venv/installed-bench: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[bench]"
+	touch $@
+
+.venv/installed-gpu: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[cuda]" gpytorch pytest
 	touch $@
 
 .venv/installed-docs: .venv/installed

@@ -142,12 +142,17 @@ def test_single_precision_on_the_cpu(rng, kernel):
 def test_the_device_code_compiles_to_ptx(new_process, monkeypatch):
     monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "0")
     new_process("""
+        from types import SimpleNamespace
+
         import numpy as np
         from numba import cuda, float32, float64, int32, int64
 
         from mercer.engine.cuda import loops
         from mercer.kernels.compact import spherical
         from mercer.kernels.matern import matern_five_halves
+
+        # Numba asks the card what to compile a loop's helpers for.
+        cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(8, 0))
 
         def ptx(loop, *signature, **options):
             return cuda.compile_ptx(loop.py_func, signature, cc=(8, 0), **options)[0]
