@@ -30,7 +30,11 @@ class NumPyAsCuPy:
 
 @cache
 def simulated():
-    stand_ins = {"cupy": NumPyAsCuPy(), "cupyx.scipy.linalg": scipy.linalg}
+    stand_ins = {
+        "cupy": NumPyAsCuPy(),
+        "cupyx": SimpleNamespace(errstate=lambda **_: nullcontext()),
+        "cupyx.scipy.linalg": scipy.linalg,
+    }
     with pytest.MonkeyPatch.context() as patch:
         for name, module in stand_ins.items():
             patch.setitem(sys.modules, name, module)

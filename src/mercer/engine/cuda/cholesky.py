@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import cupy
+import cupyx
 import numpy as np
 from cupyx.scipy.linalg import solve_triangular
 
@@ -33,9 +34,10 @@ class CardCholesky:
             for earlier in self._panels:
                 level = earlier[-len(panel) :]
                 panel -= level @ level[:width].T
-            panel[:width] = cupy.linalg.cholesky(cupy.tril(panel[:width]) + cupy.tril(panel[:width], -1).T)
+            with cupyx.errstate(linalg="raise"):
+                panel[:width] = cupy.linalg.cholesky(cupy.tril(panel[:width]) + cupy.tril(panel[:width], -1).T)
             pivots = cupy.asnumpy(panel.diagonal())
-            if not (pivots > 0).all():  # CuPy reports failure by NaN
+            if not (pivots > 0).all():
                 raise np.linalg.LinAlgError("The matrix is not positive definite.")
             if len(panel) > width:
                 panel[width:] = solve_triangular(panel[:width], panel[width:].T, lower=True).T

@@ -20,7 +20,7 @@ RUN = 32
 HELD = 4
 """The points that a thread of a product keeps in registers, to share each load among them."""
 
-_ON_NUMBERS = {simd.exp: math.exp, simd.sqrt: math.sqrt, simd.minimum: min, simd.maximum: max}
+_ON_NUMBERS: dict[Any, Any] = {simd.exp: math.exp, simd.sqrt: math.sqrt, simd.minimum: min, simd.maximum: max}
 _one_at_a_time = threading.Lock()
 
 

@@ -149,7 +149,8 @@ class Cuda:
 
 def _add_radial_sums(formula: Any, left: Array, right: Array, weights: Array, out: Array) -> None:
     """In one loop from the points to the sums, in the points' precision."""
-    real, size = left.dtype.type, np.abs(weights).max() + 1e-300  # which keeps any units within single precision
+    real: Any = left.dtype.type
+    size = np.abs(weights).max() + 1e-300  # which keeps any units within single precision
     loop = loops.radial_sums(formula, left.shape[1], real)
     for columns in spans(len(right), _FUSED_SIDE):
         terms = cupy.asarray(np.column_stack([right[columns], (weights[columns] / size).astype(real)]), order="C")
