@@ -145,7 +145,7 @@ def as_points(
 
 def on_host(values: Any) -> Any:
     """A PyTorch or CuPy array as NumPy's, and anything else as it is."""
-    if hasattr(values, "detach"):
+    if hasattr(type(values), "detach"):
         return values.detach().cpu().double().numpy()
     return values.get() if hasattr(values, "__cuda_array_interface__") else values
 

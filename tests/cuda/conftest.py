@@ -21,7 +21,7 @@ ON_CARD = bool(which("nvidia-smi")) and not isinstance(backend._cuda(), str)
 class NumPyAsCuPy:
     asnumpy = staticmethod(np.array)
     cuda = SimpleNamespace(
-        Stream=SimpleNamespace(null=nullcontext()), runtime=SimpleNamespace(memGetInfo=lambda: (1e9, 1e9))
+        Stream=SimpleNamespace(null=nullcontext()), runtime=SimpleNamespace(memGetInfo=lambda: (10**9, 10**9))
     )
 
     def __getattr__(self, name):
@@ -41,13 +41,7 @@ def simulated():
         os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
         numba.config.reload_config()
         operations = import_module("mercer.engine.cuda.operations")
-    # The simulator starts a Python thread for each of the card's, and writes back every array that it is given.
-    operations.loops.THREADS, launch = 4, operations.loops.launch
-
-    def launch_on_copies(*arguments):
-        launch(*(one.copy() if isinstance(one, np.ndarray) and not one.flags.writeable else one for one in arguments))
-
-    operations.loops.launch = launch_on_copies
+    operations.loops.THREADS = 4  # the simulator starts a Python thread for each
     return operations
 
 

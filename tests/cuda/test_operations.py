@@ -157,7 +157,7 @@ def test_the_device_code_compiles_to_ptx(new_process, monkeypatch):
         def ptx(loop, *signature, **options):
             return cuda.compile_ptx(loop.py_func, signature, cc=(8, 0), **options)[0]
 
-        matrix, single, indices = float64[:, ::1], float32[:, ::1], int32[:, :]
+        matrix, single, indices = float64[:, ::1], float32[:, ::1], int32[:, ::1]
         pairs = matrix, matrix, indices, indices
         ptx(loops.squared_distances, *pairs, int64, matrix)
         ptx(loops.moments, *pairs, matrix, matrix, int64[:, ::1], float64[:, :, ::1])

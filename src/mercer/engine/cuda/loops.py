@@ -86,19 +86,21 @@ def profiles(formula: Formula) -> Callable[..., None]:
     profile = _on_device(formula, np.float64)
 
     def values(r2: Any, scale: float, slopes: Any) -> None:
-        """Write the values over `r2`, and fill `slopes` unless it is empty."""
+        """Write the values over `r2`. Slopes that are not wanted may go there too, as they are written first."""
         lane, layer = cuda.grid(2)
         if lane < r2.shape[1]:
             for p in range(layer * RUN, min((layer + 1) * RUN, len(r2))):
                 value, slope = profile(r2[p, lane])
+                slopes[p, lane] = scale * slope
                 r2[p, lane] = scale * value
-                if len(slopes):
-                    slopes[p, lane] = scale * slope
 
     return cuda.jit(values)
 
 
-# In the next two, pair (p, lane) is of the points left[ones[p, lane]] and right[others[p, lane]].
+@cuda.jit(device=True)
+def _members(ones: Any, others: Any, p: int, lane: int) -> tuple[int, int]:
+    """Which left and right points make pair (p, lane). `ones` may be a single column, and `others` a single row."""
+    return ones[p, min(lane, ones.shape[1] - 1)], others[min(p, len(others) - 1), lane]
 
 
 @cuda.jit
@@ -106,7 +108,8 @@ def squared_distances(left: Any, right: Any, ones: Any, others: Any, width: int,
     lane, layer = cuda.grid(2)
     if lane < out.shape[1]:
         for p in range(layer * RUN, min((layer + 1) * RUN, len(out))):
-            i, j, r2 = ones[p, lane], others[p, lane], 0.0
+            i, j = _members(ones, others, p, lane)
+            r2 = 0.0
             for c in range(width):
                 difference = left[i, c] - right[j, c]
                 r2 += difference * difference
@@ -120,7 +123,7 @@ def moments(left: Any, right: Any, ones: Any, others: Any, weights: Any, factors
         for e in range(len(entries)):
             a, b, total = entries[e, 0], entries[e, 1], 0.0
             for p in range(layer * RUN, min((layer + 1) * RUN, len(weights))):
-                i, j = ones[p, lane], others[p, lane]
+                i, j = _members(ones, others, p, lane)
                 total += weights[p, lane] * factors[p, lane] * (left[i, a] - right[j, a]) * (left[i, b] - right[j, b])
             out[layer, e, lane] = total
 

@@ -1,5 +1,6 @@
 """The operations that the card takes over. Each goes a tile at a time, so only a dense factor grows with the rows."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,12 +23,16 @@ from mercer.engine.threads import spans
 from mercer.inputs import Array
 
 _FUSED_SIDE, _FUSED_WIDTH, _FUSED_VECTORS = 1 << 19, 24, 4
-_BUSY_THREADS = 1 << 19
+_BUSY_THREADS, _ARRAYS_PER_TASK = 1 << 19, 16
 _MOST_REACH, _CPU_DENSE_SITES = 8, 6000
 
 
 def has_card() -> bool:
     return bool(cuda.is_available())
+
+
+def _card_memory() -> int:
+    return cupy.cuda.runtime.memGetInfo()[1]
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class Cuda:
 
     def reach(self, kernel: Any) -> float:
         """As far as leaves room for a dense factor, on the card and in a fitted model that moves to the host."""
-        room = 0.7 * min(cupy.cuda.runtime.memGetInfo()[1], total_memory())
+        room = 0.7 * min(_card_memory(), total_memory())
         return float(np.clip(np.sqrt(room / 16) / _CPU_DENSE_SITES, 1, _MOST_REACH)) if kernel.portable else 1
 
     def _takes(self, gram: Any) -> bool:
@@ -105,7 +110,7 @@ class Cuda:
         if len(noise) ** 2 < self.least_pairs:
             return None
         needed = 8 * len(noise) * (len(noise) + 6 * self.side)
-        if needed > (room := cupy.cuda.runtime.memGetInfo()[1]):
+        if needed > (room := _card_memory()):
             raise MemoryError(
                 f"The dense solver on {len(noise):,} distinct rows needs {needed / 1e9:,.1f} GB, and this GPU has "
                 f'{room / 1e9:.1f} GB. Use solver="auto" or solvers.Vecchia(), whose memory is linear in the rows.'
@@ -122,7 +127,10 @@ class Cuda:
     def stacks(self, kernel: Any, points: Any, members: Array, noise: Array, features: Array | None) -> Any:
         # A thread takes a whole block, so a few large ones would leave the card idle.
         few = members.size * members.shape[1] < self.least_pairs or len(members) < 4 * members.shape[1]
-        return None if few or not kernel.portable else CardStacks(points, members, noise, features, 8 * self.side**2)
+        if few or not kernel.portable:
+            return None
+        share = _card_memory() // (8 * _ARRAYS_PER_TASK * (os.cpu_count() or 1))  # each thread may have a task here
+        return CardStacks(points, members, noise, features, min(8 * self.side**2, share))
 
     def features(self, cross: Gram, inverse: Array, width: int) -> Array | None:
         if len(inverse) < self.least_rank:

@@ -30,7 +30,7 @@ class CardPairs(Pairs):
     @classmethod
     def tile(cls, left: Any, right: Any) -> Self:
         rows, columns = (cupy.arange(count(points), dtype=np.int32) for points in (left, right))
-        return cls(uploaded(left), uploaded(right), rows[:, None], columns[None])
+        return cls(uploaded(left), uploaded(right), rows.reshape(-1, 1), columns.reshape(1, -1))
 
     def part(self, at: int) -> Self:
         part = copy.copy(self)
@@ -53,7 +53,7 @@ class CardPairs(Pairs):
 
     @property
     def _operands(self) -> tuple[Any, ...]:
-        return self.left, self.right, *(cupy.broadcast_to(side, self.shape) for side in (self._ones, self._others))
+        return self.left, self.right, self._ones, self._others
 
     def full(self, value: float) -> Any:
         return cupy.full(self.shape, value, float)
@@ -65,7 +65,7 @@ class CardPairs(Pairs):
 
     @staticmethod
     def values(formula: Formula, r2: Any, scale: float) -> Any:
-        _over(loops.profiles(formula), r2, r2, float(scale), cupy.empty((0, 0)))
+        _over(loops.profiles(formula), r2, r2, float(scale), r2)
         return r2
 
     @staticmethod
