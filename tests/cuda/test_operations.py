@@ -145,7 +145,7 @@ def test_the_device_code_compiles_to_ptx(new_process, monkeypatch):
         from types import SimpleNamespace
 
         import numpy as np
-        from numba import cuda, float32, float64, int32, int64
+        from numba import boolean, cuda, float32, float64, int32, int64
 
         from mercer.engine.cuda import loops
         from mercer.kernels.compact import spherical
@@ -163,7 +163,7 @@ def test_the_device_code_compiles_to_ptx(new_process, monkeypatch):
         ptx(loops.moments, *pairs, matrix, matrix, int64[:, ::1], float64[:, :, ::1])
         ptx(loops.factorise, matrix, matrix, matrix)
         ptx(loops.solve, matrix, matrix)
-        ptx(loops.profiles(spherical), matrix, float64, matrix)
+        ptx(loops.profiles(spherical), matrix, float64, matrix, boolean)
         fused = ptx(loops.radial_sums(matern_five_halves, 3, np.float32), single, single, matrix, fastmath=True)
         assert "ex2.approx" in fused and "mul.f64" not in fused and "fma.rn.f64" not in fused
     """)

@@ -85,14 +85,15 @@ def radial_sums(formula: Formula, width: int, real: type) -> Callable[..., None]
 def profiles(formula: Formula) -> Callable[..., None]:
     profile = _on_device(formula, np.float64)
 
-    def values(r2: Any, scale: float, slopes: Any) -> None:
-        """Write the values over `r2`. Slopes that are not wanted may go there too, as they are written first."""
+    def values(r2: Any, scale: float, slopes: Any, wanted: bool) -> None:
+        """Write the values over `r2`, and the slopes if they are `wanted`."""
         lane, layer = cuda.grid(2)
         if lane < r2.shape[1]:
             for p in range(layer * RUN, min((layer + 1) * RUN, len(r2))):
                 value, slope = profile(r2[p, lane])
-                slopes[p, lane] = scale * slope
                 r2[p, lane] = scale * value
+                if wanted:
+                    slopes[p, lane] = scale * slope
 
     return cuda.jit(values)
 

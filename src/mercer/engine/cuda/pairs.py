@@ -65,13 +65,13 @@ class CardPairs(Pairs):
 
     @staticmethod
     def values(formula: Formula, r2: Any, scale: float) -> Any:
-        _over(loops.profiles(formula), r2, r2, float(scale), r2)
+        _over(loops.profiles(formula), r2, r2, float(scale), cupy.empty((1, 1)), False)
         return r2
 
     @staticmethod
     def values_and_slopes(formula: Formula, r2: Any, scale: float) -> tuple[Any, Any]:
         slopes = cupy.empty(r2.shape)
-        _over(loops.profiles(formula), r2, r2, float(scale), slopes)
+        _over(loops.profiles(formula), r2, r2, float(scale), slopes, True)
         return r2, slopes
 
     def total(self, weights: Any, factors: Any) -> Array:
