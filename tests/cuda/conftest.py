@@ -1,47 +1,31 @@
-"""With a GPU these tests run on it. Without one, the same device code runs in Numba's simulator, on NumPy's arrays."""
+"""With a GPU these tests run on it. Without one, the same device code runs in Numba's simulator."""
 
 import os
 import sys
-from contextlib import nullcontext
 from functools import cache
 from importlib import import_module
 from shutil import which
 from types import SimpleNamespace
 
 import numba
-import numpy as np
 import pytest
-import scipy.linalg
 
+import cupy_stand_in
 from mercer.engine import backend
 
 ON_CARD = bool(which("nvidia-smi")) and not isinstance(backend._cuda(), str)
 
 
-class NumPyAsCuPy:
-    asnumpy = staticmethod(np.array)
-    cuda = SimpleNamespace(
-        Stream=SimpleNamespace(null=nullcontext()), runtime=SimpleNamespace(memGetInfo=lambda: (10**9, 10**9))
-    )
-
-    def __getattr__(self, name):
-        return getattr(np, name)
-
-
 @cache
 def simulated():
-    stand_ins = {
-        "cupy": NumPyAsCuPy(),
-        "cupyx": SimpleNamespace(errstate=lambda **_: nullcontext()),
-        "cupyx.scipy.linalg": scipy.linalg,
-    }
     with pytest.MonkeyPatch.context() as patch:
-        for name, module in stand_ins.items():
+        for name, module in cupy_stand_in.MODULES.items():
             patch.setitem(sys.modules, name, module)
         os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
         numba.config.reload_config()
         operations = import_module("mercer.engine.cuda.operations")
     operations.loops.THREADS = 4  # the simulator starts a Python thread for each
+    operations.loops.launch = cupy_stand_in.on_card(operations.loops.launch)
     return operations
 
 
