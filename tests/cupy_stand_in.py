@@ -59,7 +59,9 @@ class CuPy:
     )
 
     def asarray(self, array, *arguments, **options):
-        return CardArray(np.asarray(array.held if isinstance(array, CardArray) else array.copy(), *arguments, **options))
+        return CardArray(
+            np.asarray(array.held if isinstance(array, CardArray) else array.copy(), *arguments, **options)
+        )
 
     def asnumpy(self, array):
         return array.held.copy()

@@ -7,10 +7,10 @@ from importlib import import_module
 from shutil import which
 from types import SimpleNamespace
 
+import cupy_stand_in
 import numba
 import pytest
 
-import cupy_stand_in
 from mercer.engine import backend
 
 ON_CARD = bool(which("nvidia-smi")) and not isinstance(backend._cuda(), str)

@@ -14,7 +14,7 @@ from mercer.engine.threads import thread_map
 from mercer.inputs import Schema
 from mercer.kernels import RBF, Constant, Linear, Matern, Periodic, Polynomial, RationalQuadratic, Spherical
 from mercer.kernels.parameters import Clues
-from mercer.solvers import Dense, LowRank, Vecchia
+from mercer.solvers import Dense, LowRank, Vecchia, auto
 from mercer.solvers.sites import Sites
 from mercer.solvers.trend_fit import TrendFit
 
@@ -108,6 +108,35 @@ def test_a_model_answers_as_on_the_cpu_and_also_where_there_is_no_gpu(card, rng,
     assert_allclose(getattr(loaded, method)(new), expected, atol=1e-7)
     with pytest.raises(RuntimeError, match="no GPU"):
         loaded.fit(X, y)
+
+
+def test_parameters_are_learned_as_on_the_cpu(card, rng):
+    X = rng.uniform(size=(12, 1))
+    y = np.sin(6 * X[:, 0]) + rng.normal(0, 0.2, 12)
+    ours, theirs = (mercer.GPRegressor(Matern(), backend=name).fit(X, y) for name in ("cuda", "cpu"))
+    assert_allclose(ours.kernel_.lengthscale, theirs.kernel_.lengthscale, rtol=1e-5)
+    assert_allclose(ours.predict(X, return_std=True), theirs.predict(X, return_std=True), atol=1e-6)
+    assert "moments" in card.launched
+
+
+def test_exact_methods_reach_further_only_for_kernels_that_run_on_the_card(card, rng):
+    X = rng.uniform(size=(2600, 2))
+    sites = Sites(X, X[:, :1], 1, np.ones(2600), np.zeros(2600))
+    portable, other = (Matern(nu=nu).bind(Schema(None, (False, False)), X) for nu in (1.5, 0.8))
+    assert auto.for_polish(sites, portable) is None
+    with using("cuda"):
+        assert auto.for_polish(sites, portable) == Dense()
+        assert auto.for_polish(sites, other) is None
+
+
+def test_the_means_of_a_large_dense_model_need_no_factor_once_it_is_loaded(rng, tmp_path, monkeypatch):
+    X, y = rng.uniform(size=(200, 2)), rng.normal(size=200)
+    gp = mercer.GPRegressor(RBF(lengthscale=0.3, variance=1.0), noise=0.5).fit(X, y)
+    expected = gp.predict(X[:5])
+    mercer.save(gp, tmp_path / "model")
+    monkeypatch.setattr("mercer.solvers.posterior._MOST_REBUILT", 100)
+    monkeypatch.setattr("mercer.engine.memory.total_memory", lambda: 1e5)
+    assert_allclose(mercer.load(tmp_path / "model").predict(X[:5]), expected, atol=1e-10)
 
 
 def test_threads_use_their_callers_back_end(card):
