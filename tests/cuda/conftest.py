@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from functools import cache
 from importlib import import_module
 from shutil import which
@@ -26,6 +27,15 @@ def simulated():
         operations = import_module("mercer.engine.cuda.operations")
     operations.loops.THREADS = 4  # the simulator starts a Python thread for each
     operations.loops.launch = cupy_stand_in.on_card(operations.loops.launch)
+    # The simulator's threads race to allocate a block's shared array, and may each get their own.
+    shared, lock = import_module("numba.cuda.simulator.kernelapi").FakeCUDAShared, threading.Lock()
+    allocate = shared.array
+
+    def allocate_once(*arguments):
+        with lock:
+            return allocate(*arguments)
+
+    shared.array = allocate_once
     return operations
 
 
