@@ -115,7 +115,7 @@ def test_every_estimator_that_takes_a_kernel_is_run_here():
 
 @each_case
 def test_gaussian_process(kernel, X, tmp_path):
-    gp = mercer.GPRegressor(kernel, trend=0).fit(X[:SEEN], Y)
+    gp = mercer.GPRegressor(kernel, noise=mercer.Learn(), trend=0).fit(X[:SEEN], Y)
     K, cross = matrices(gp, X)
     weights = np.linalg.solve(K + max(gp.noise_, gp.jitter_) * np.eye(SEEN), cross.T).T
     mean, sd = reloaded(gp, tmp_path).predict(X[SEEN:], return_std=True, latent=True)

@@ -17,7 +17,7 @@ Operation = TypeVar("Operation", bound=Callable[..., Any])
 class Backend(Protocol):
     """It also has a method for each operation that it may take, which returns `None` to leave a call to the CPU."""
 
-    def session(self) -> AbstractContextManager[Any]: ...
+    def active(self) -> AbstractContextManager[Any]: ...
 
     def reach(self, kernel: Any) -> float: ...
 
@@ -60,7 +60,7 @@ def using(name: str, required: bool = True) -> Iterator[None]:
         backend = None
     token = current.set(backend)
     try:
-        with backend.session() if backend else nullcontext():
+        with backend.active() if backend else nullcontext():
             yield
     finally:
         current.reset(token)

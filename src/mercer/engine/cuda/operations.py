@@ -45,7 +45,7 @@ class Cuda:
     """Below this, a product of tall matrices costs less than sending them."""
 
     @contextmanager
-    def session(self) -> Iterator[None]:
+    def active(self) -> Iterator[None]:
         """CuPy's work must be on the stream that Numba launches on."""
         with cupy.cuda.Stream.null:
             yield

@@ -1,5 +1,6 @@
 """What the support vector machines share: solving their duals, and keeping and evaluating the functions."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ class SupportGroup:
     machines: Array
 
 
-class SupportVectorMachine(Estimator):
+class SupportVectorMachine(Estimator, ABC):
     kernel: Kernel | None
     tol: float
     cache_size: float
@@ -180,8 +181,9 @@ class SupportVectorMachine(Estimator):
         }
         return "\n".join([type(self).__name__, *(f"{name:<17}{fact}" for name, fact in facts.items())])
 
+    @abstractmethod
     def _settings(self) -> dict[str, str]:
-        raise NotImplementedError
+        """This machine's own lines of the summary."""
 
 
 def _sums(kernel: Kernel, parts: Sequence[SupportGroup], count: int, X: Array) -> Array:
