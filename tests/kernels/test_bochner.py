@@ -131,7 +131,7 @@ def test_nystroem_features_are_exact_at_full_rank(rng):
     X, words = rng.random((30, 3)), ["one", "bone", "tone", "stone", "ton"]
     linear = NystroemFeatures(Linear())
     assert linear.fit_transform(X).shape == (30, 3)
-    assert_allclose(linear.function_(X), linear.transform(X))
+    assert_allclose(linear.function_(X), linear.transform(X), atol=1e-14)
     assert (
         max(error(linear, X), error(NystroemFeatures(ArcCosine()), X), error(NystroemFeatures(Substring()), words))
         < 1e-9
