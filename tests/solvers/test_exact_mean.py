@@ -143,10 +143,11 @@ def test_parameters_learned_approximately_are_nearly_as_likely(kernel, solver, a
     assert scored.log_marginal_likelihood_ > GPRegressor(RBF(), solver=Dense()).fit(X, y).log_marginal_likelihood_ - 2
 
 
-def test_single_precision_is_mended_under_a_huge_smooth_part(as_if_large, monkeypatch):
+@pytest.mark.parametrize(("variance", "precisions"), [(10, [np.float32]), (1e5, [np.float32, np.float64])])
+def test_single_precision_gives_way_under_a_huge_smooth_part(variance, precisions, as_if_large, monkeypatch):
     made = []
     monkeypatch.setattr(refinement, "direct_product", lambda *args: made.append(args) or products.direct_product(*args))
     X, y, new = survey(1500, 6)
-    kernel = RBF(lengthscale=20, variance=1000) + RBF(lengthscale=0.3, variance=0.2)
+    kernel = RBF(lengthscale=20, variance=variance) + RBF(lengthscale=0.3, variance=0.2)
     assert compared(kernel, 0.05, Vecchia(rank=50), X, y, new)[1] < 0.01
-    assert [dtype for _, _, dtype, kept in made if kept] == [np.float32]
+    assert [dtype for _, _, dtype, kept in made if kept] == precisions
