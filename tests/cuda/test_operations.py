@@ -177,8 +177,8 @@ def test_the_device_code_compiles_to_ptx(new_process, monkeypatch):
         from numba import boolean, cuda, float32, float64, int32, int64
 
         from mercer.engine.cuda import loops
-        from mercer.kernels.compact import spherical
-        from mercer.kernels.matern import matern_five_halves
+        from mercer.kernels.stationary.compact import spherical
+        from mercer.kernels.stationary.matern import matern_five_halves
 
         # Numba asks the card what to compile a loop's helpers for.
         cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(8, 0))

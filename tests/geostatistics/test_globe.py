@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import haversine_distances
 import mercer
 from mercer import solvers
 from mercer.kernels import RBF, Globe, Gneiting, Learn, Matern, Nonstationary, Spherical, check_kernel, parse
-from mercer.kernels.globe import EARTH_RADIUS
+from mercer.kernels.spatial.globe import EARTH_RADIUS
 from mercer.solvers.products import fast_products
 from mercer.solvers.sites import distinct_rows
 

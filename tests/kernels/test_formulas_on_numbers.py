@@ -22,7 +22,7 @@ from mercer.kernels import (
     Wendland,
     parse,
 )
-from mercer.kernels.networks import relu_layer
+from mercer.kernels.features.networks import relu_layer
 
 R = np.array([0, 0.2, 0.5, 0.9, 1, 3])
 INSIDE = np.maximum(1 - R, 0)

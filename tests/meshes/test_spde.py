@@ -7,7 +7,7 @@ from scipy.special import gamma, kv
 from mercer import Box, Circle, GaussianField, GPRegressor, Interval, MercerWarning, Polygon, Sphere
 from mercer.inputs import as_points
 from mercer.kernels import SPDE, ManifoldMatern, Matern
-from mercer.kernels.whittle import fractions
+from mercer.kernels.manifolds.whittle import fractions
 
 SQUARE = Box((0, 1), (0, 1))
 

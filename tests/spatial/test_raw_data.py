@@ -11,7 +11,7 @@ from sklearn.model_selection import cross_val_score
 from mercer import Box, BoxCoxGP, CoxProcess, GPRegressor, Interval, KernelRidge, SpatialKFold, variogram
 from mercer.inference import predictive
 from mercer.kernels import Coregional, Globe, Gneiting, Learn, Linear, Matern, Nonstationary, SdPrior
-from mercer.kernels.globe import EARTH_RADIUS
+from mercer.kernels.spatial.globe import EARTH_RADIUS
 from mercer.likelihoods import Binomial, Gamma, NegativeBinomial, Poisson, StudentT
 from mercer.scores import Scorer
 

@@ -16,7 +16,7 @@ from mercer.inference.optimiser import Minimum
 from mercer.inference.spikes import without_spikes
 from mercer.inputs import Array, Column
 from mercer.kernels import RBF, Kernel, Learn, Matern
-from mercer.kernels.radial import column_scales, log_crowding
+from mercer.kernels.scales import column_scales, log_crowding
 
 _SMOOTHNESS = (0.5, 1.5, 2.5, np.inf)
 _MOST_SCALES = 3

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mercer.inputs import Schema, warn
-from mercer.kernels.radial import column_scales
+from mercer.kernels.scales import column_scales
 from mercer.solvers.sites import Sites
 
 _LEAST_SITES, _MOST_SPIKES = 30, 10

@@ -15,7 +15,7 @@ from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Schema
 from mercer.kernels.base import Kernel, Term
 from mercer.kernels.calculus import power_rule, whole_power
-from mercer.kernels.dot_product import Constant, feature_product
+from mercer.kernels.features.dot_product import Constant, feature_product
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Learn
 from mercer.kernels.radial import Radial

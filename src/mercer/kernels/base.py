@@ -111,7 +111,7 @@ class Kernel(ABC):
         return Product(self, other) if isinstance(other, Kernel) else self.__rmul__(other)
 
     def __rmul__(self, scale: float | Learn) -> "Kernel":
-        from mercer.kernels.dot_product import Constant
+        from mercer.kernels.features.dot_product import Constant
 
         return Constant(variance=scale) * self if isinstance(scale, Real | Learn) else NotImplemented
 

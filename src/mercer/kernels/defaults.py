@@ -11,9 +11,9 @@ import numpy as np
 
 from mercer.inputs import Schema
 from mercer.kernels.base import Kernel
-from mercer.kernels.categorical import Categorical
 from mercer.kernels.leaf import Leaf
-from mercer.kernels.strings import Substring
+from mercer.kernels.objects.categorical import Categorical
+from mercer.kernels.objects.strings import Substring
 from mercer.objects import Collection
 
 _LONGEST_LABEL, _FEW_LABELS = 30, 20

@@ -14,8 +14,8 @@ from mercer.inputs import Array, Column, Schema, as_points, one_each
 from mercer.kernels.algebra import Composite, nested_params
 from mercer.kernels.base import Kernel, Term
 from mercer.kernels.calculus import Jet
-from mercer.kernels.dot_product import Constant
-from mercer.kernels.features import Feature
+from mercer.kernels.features.dot_product import Constant
+from mercer.kernels.features.maps import Feature
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value, show
 from mercer.kernels.spectra import Lines, Spectrum, convolved

@@ -16,7 +16,7 @@ from mercer.inputs import Array
 from mercer.kernels.algebra import Product, Sum
 from mercer.kernels.base import Kernel, Term
 from mercer.kernels.derived import Pullback
-from mercer.kernels.dot_product import Constant
+from mercer.kernels.features.dot_product import Constant
 from mercer.kernels.spectra import Spectrum, SpectrumOutOfReach, convolved
 from mercer.linalg.cholesky import semidefinite_root
 from mercer.objects import holders

@@ -8,31 +8,31 @@ from typing import Any
 
 from mercer.domains import Box, Circle, Interval, Polygon, Sphere, Torus
 from mercer.kernels.base import Kernel
-from mercer.kernels.brownian import Brownian, BrownianBridge
-from mercer.kernels.categorical import Categorical
-from mercer.kernels.compact import Spherical, Wendland
-from mercer.kernels.coregional import Coregional
 from mercer.kernels.derived import Normalized, Pullback
-from mercer.kernels.distributions import ChiSquared, MeanEmbedding, Patch
-from mercer.kernels.dot_product import Constant, Linear, Polynomial
-from mercer.kernels.features import Feature
-from mercer.kernels.fourier import Cosine, FourierSeries, SpectralMixture
-from mercer.kernels.globe import Globe
-from mercer.kernels.intrinsic import PowerVariogram, ThinPlate
-from mercer.kernels.laplacian import Laplacian
-from mercer.kernels.manifold import Heat, ManifoldMatern, ReducedRank
-from mercer.kernels.matern import Matern
-from mercer.kernels.networks import ArcCosine, ArcSine
-from mercer.kernels.noise import VaryingNoise
-from mercer.kernels.nonstationary import Nonstationary
+from mercer.kernels.features.dot_product import Constant, Linear, Polynomial
+from mercer.kernels.features.maps import Feature
+from mercer.kernels.features.networks import ArcCosine, ArcSine
+from mercer.kernels.manifolds.spde import SPDE
+from mercer.kernels.manifolds.spectral import Heat, ManifoldMatern, ReducedRank
+from mercer.kernels.objects.categorical import Categorical
+from mercer.kernels.objects.distributions import ChiSquared, MeanEmbedding, Patch
+from mercer.kernels.objects.precomputed import Precomputed
+from mercer.kernels.objects.strings import Subsequence, Substring
 from mercer.kernels.parameters import Learn
-from mercer.kernels.periodic import Periodic
-from mercer.kernels.precomputed import Precomputed
 from mercer.kernels.priors import RangePrior, SdPrior
-from mercer.kernels.radial import RBF, RationalQuadratic
-from mercer.kernels.space_time import Gneiting
-from mercer.kernels.spde import SPDE
-from mercer.kernels.strings import Subsequence, Substring
+from mercer.kernels.spatial.brownian import Brownian, BrownianBridge
+from mercer.kernels.spatial.coregional import Coregional
+from mercer.kernels.spatial.globe import Globe
+from mercer.kernels.spatial.intrinsic import PowerVariogram, ThinPlate
+from mercer.kernels.spatial.noise import VaryingNoise
+from mercer.kernels.spatial.nonstationary import Nonstationary
+from mercer.kernels.spatial.space_time import Gneiting
+from mercer.kernels.stationary.compact import Spherical, Wendland
+from mercer.kernels.stationary.fourier import Cosine, FourierSeries, SpectralMixture
+from mercer.kernels.stationary.laplacian import Laplacian
+from mercer.kernels.stationary.matern import Matern
+from mercer.kernels.stationary.periodic import Periodic
+from mercer.kernels.stationary.rbf import RBF, RationalQuadratic
 
 BUILT_IN: tuple[type[Kernel], ...] = (
     ArcCosine, ArcSine, Brownian, BrownianBridge, Categorical, ChiSquared, Constant, Cosine, Feature, FourierSeries,

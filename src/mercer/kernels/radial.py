@@ -1,11 +1,10 @@
 """Kernels that are a function of scaled distance."""
 
 from collections.abc import Callable
-from functools import cache, partial, reduce
+from functools import cache, partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from scipy.special import gammainc, gammaincinv
 
 from mercer.engine.formulas import Formula
 from mercer.engine.pairs import Pairs
@@ -16,7 +15,8 @@ from mercer.kernels.base import Term
 from mercer.kernels.calculus import bend_from_slope, is_differentiable, radial_rule, slope_and_bend
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Learn, Value, show, whitening
-from mercer.kernels.spectra import Isotropic, Spectrum, gamma_rule, hankel_density, hankel_mass, inverted
+from mercer.kernels.scales import column_scales, log_crowding
+from mercer.kernels.spectra import Isotropic, Spectrum, hankel_density, hankel_mass, inverted
 
 _STEP = 1e-5  # of central differences in a logarithm
 
@@ -218,26 +218,6 @@ class Radial(Scaled):
         return inverted(partial(hankel_mass, self.profile, width=width), shares)
 
 
-def column_scales(X: Array) -> tuple[Array, Array]:
-    """Each column's typical spread, which a few far rows do not inflate, and its range. Neither is ever 0."""
-    reach = np.ptp(X, axis=0)
-    sample = X[:: len(X) // 4096 + 1]
-    low, high = np.sort(sample, axis=0)[[len(sample) // 10, -1 - len(sample) // 10]]
-    spread = np.where(high > low, np.minimum(X.std(axis=0), high - low), X.std(axis=0))
-    constant = np.where(X[0] != 0, np.abs(X[0]), 1.0)
-    return np.where(reach > 0, spread, constant), np.where(reach > 0, reach, constant)
-
-
-def log_crowding(X: Array) -> Array:
-    """For a column of far-apart clusters, the log of the share of its spread that they fill. For any other, 0."""
-    ordered = np.sort(X[:: len(X) // 1024 + 1], axis=0)
-    logs, cut = np.zeros(X.shape[1]), len(ordered) // 10
-    for column, values in enumerate(ordered[cut : len(ordered) - cut].T):
-        if len(gaps := np.diff(np.unique(values))) >= 10 and (share := np.median(gaps) / gaps.mean()) < 1 / 30:
-            logs[column] = np.log(share)
-    return logs
-
-
 @cache
 def _entries(width: int, full: bool) -> Array:
     return np.column_stack(np.triu_indices(width) if full else np.diag_indices(width))
@@ -246,58 +226,3 @@ def _entries(width: int, full: bool) -> Array:
 def gaussian(r2: Any) -> tuple[Any, Any]:
     value = exp(-0.5 * r2)
     return value, -0.5 * value
-
-
-class RBF(Radial):
-    """k(x, y) = variance · exp(−r²/2): infinitely smooth. See `Radial` for the parameters."""
-
-    @property
-    def formula(self) -> Formula:
-        return gaussian
-
-    @property
-    def derivative_order(self) -> float:
-        return np.inf
-
-    def frequency_density(self, sizes: Array, width: int) -> Array:
-        return np.exp(-(sizes**2 + width * np.log(2 * np.pi)) / 2)
-
-    def frequency_quantile(self, shares: Array, width: int) -> Array:
-        return np.sqrt(2 * gammaincinv(width / 2, shares))
-
-
-class RationalQuadratic(Radial):
-    """k(x, y) = variance · (1 + r²/(2 alpha))^−alpha: a mixture of RBF kernels of many length scales."""
-
-    alpha: Value = None
-
-    portable: ClassVar[bool] = True
-
-    @property
-    def derivative_order(self) -> float:
-        return np.inf
-
-    def profile(self, r: Array) -> Array:
-        return self.correlation(r**2)
-
-    def correlation(self, r2: Array) -> Array:
-        return np.exp(-self.alpha * np.log1p(r2 / (2 * self.alpha)))
-
-    def slope(self, r2: Array) -> Array:
-        return -self.correlation(r2) / (2 + r2 / self.alpha)
-
-    def sensitivity(self, name: str, r2: Array) -> Array:
-        ratio = r2 / (2 * self.alpha)
-        return self.alpha * self.correlation(r2) * (ratio / (1 + ratio) - np.log1p(ratio))
-
-    def first_guess(self, name: str, clues: Clues) -> Free:
-        return Free(1.0, 1e-5, 1e5) if name == "alpha" else super().first_guess(name, clues)
-
-    def frequency_density(self, sizes: Array, width: int) -> Array:
-        variances, weights = gamma_rule(self.alpha, width / 2)  # frequencies are normal, of a gamma variance
-        logs = np.log(weights) - width / 2 * np.log(2 * np.pi * variances)
-        return reduce(np.add, (np.exp(log - sizes**2 / (2 * g)) for log, g in zip(logs, variances, strict=True)))
-
-    def frequency_quantile(self, shares: Array, width: int) -> Array:
-        variances, weights = gamma_rule(self.alpha)
-        return inverted(lambda at: 1 - (1 - gammainc(width / 2, np.outer(at**2, 0.5 / variances))) @ weights, shares)

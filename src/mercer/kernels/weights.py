@@ -11,7 +11,7 @@ from scipy import sparse
 from mercer.inputs import Array
 from mercer.kernels.algebra import Product, Sum
 from mercer.kernels.base import Kernel
-from mercer.kernels.dot_product import Constant
+from mercer.kernels.features.dot_product import Constant
 from mercer.kernels.leaf import Leaf
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from mercer.engine.memory import require_memory
 from mercer.inputs import Array, Schema, as_targets
 from mercer.kernels import Kernel
-from mercer.kernels.coregional import output_columns
-from mercer.kernels.intrinsic import drift_columns
 from mercer.kernels.levels import level_places, levels_of
+from mercer.kernels.spatial.coregional import output_columns
+from mercer.kernels.spatial.intrinsic import drift_columns
 from mercer.linalg.least_squares import column_basis
 
 _DEGREES = {"constant": 0, "linear": 1, "quadratic": 2}

@@ -14,7 +14,7 @@ from mercer.inference.averaging import share_of_averaging
 from mercer.inference.likelihoods import Likelihood
 from mercer.inputs import Array, as_points, as_row_values
 from mercer.kernels import Kernel, Sum
-from mercer.kernels.noise import VaryingNoise
+from mercer.kernels.spatial.noise import VaryingNoise
 from mercer.models.base import Estimator
 from mercer.models.gp import input_noise
 from mercer.models.gp.fitting import Parameters, Problem

@@ -12,7 +12,7 @@ from mercer.inference.learning import Learner
 from mercer.inference.search import grow_kernel
 from mercer.inputs import Array, Schema, warn
 from mercer.kernels import Constant, Kernel, Learn, Matern
-from mercer.kernels.noise import VaryingNoise
+from mercer.kernels.spatial.noise import VaryingNoise
 from mercer.models.gp.doubts import doubt_given_values, doubt_interpolation, structure_gain
 from mercer.models.observations import Merged
 from mercer.models.trend import Trend, covariates

@@ -16,7 +16,7 @@ from mercer.inputs import Array, Schema, as_draw_count, as_row_values, as_seed, 
 from mercer.kernels import Kernel, Learn, Matern
 from mercer.kernels.base import read_points
 from mercer.kernels.defaults import mixed_kernel
-from mercer.kernels.noise import VaryingNoise
+from mercer.kernels.spatial.noise import VaryingNoise
 from mercer.models.backends import on_its_backend
 from mercer.models.base import as_kernel, as_solver, forget_fit, remember_columns, reusing
 from mercer.models.gp import input_noise

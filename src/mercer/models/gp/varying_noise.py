@@ -8,11 +8,11 @@ from mercer.inference.errors import standard_errors
 from mercer.inference.learning import Learner
 from mercer.inputs import Array, Schema, warn
 from mercer.kernels import Kernel, Learn, Sum
-from mercer.kernels.coregional import output_columns
-from mercer.kernels.globe import globe_columns
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.levels import variances_by_level
-from mercer.kernels.noise import VaryingNoise
+from mercer.kernels.spatial.coregional import output_columns
+from mercer.kernels.spatial.globe import globe_columns
+from mercer.kernels.spatial.noise import VaryingNoise
 from mercer.models.gp.fitting import UNCONVERGED, Fitting, Parameters, Problem
 from mercer.models.observations import Merged, Observations
 from mercer.solvers.sites import JITTERS, distinct_rows, with_jitter

@@ -7,7 +7,8 @@ from scipy.spatial.distance import cdist
 
 from mercer.engine.threads import spans
 from mercer.inputs import Array
-from mercer.kernels.radial import Radial, column_scales
+from mercer.kernels.radial import Radial
+from mercer.kernels.scales import column_scales
 from mercer.linalg.descent import minimise_rows
 from mercer.spaces.functions import Expansion
 

@@ -14,9 +14,9 @@ from mercer.inputs import KINDS, Array, Schema, as_targets
 from mercer.kernels.base import Term, read_points
 from mercer.kernels.calculus import dot_product_rule
 from mercer.kernels.defaults import is_free_text
+from mercer.kernels.features.memo import RowMemo
 from mercer.kernels.leaf import Leaf
-from mercer.kernels.memo import RowMemo
-from mercer.kernels.radial import column_scales
+from mercer.kernels.scales import column_scales
 from mercer.linalg.least_squares import column_basis
 from mercer.objects import code_of
 

@@ -15,9 +15,9 @@ from mercer.engine.pairs import Pairs
 from mercer.engine.tiles import Tile
 from mercer.inputs import Array, Schema
 from mercer.kernels.leaf import Leaf
+from mercer.kernels.objects.base import ObjectKernel
 from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.radial import gaussian
-from mercer.kernels.whole_objects import ObjectKernel
 from mercer.objects import objects_of
 
 

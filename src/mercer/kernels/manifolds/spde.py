@@ -20,9 +20,9 @@ from mercer.engine.memory import require_memory
 from mercer.engine.pairs import Diagonal, Pairs
 from mercer.inputs import Array, Schema, warn
 from mercer.kernels.leaf import Leaf
-from mercer.kernels.manifold import bounding_box, named_columns, require_domain_width
+from mercer.kernels.manifolds.spectral import bounding_box, named_columns, require_domain_width
+from mercer.kernels.manifolds.whittle import Elements, Operator, Whittle
 from mercer.kernels.parameters import Clues, Free, Learn, Value, check_positive, show, whitening
-from mercer.kernels.whittle import Elements, Operator, Whittle
 from mercer.linalg.eigen import stable_signs
 
 _CELLS_PER_LENGTH, _LENGTHS_OF_BUFFER = 10, 3

@@ -10,11 +10,11 @@ from mercer.inputs import Array, Column, Schema
 from mercer.kernels.algebra import nested_params
 from mercer.kernels.base import Kernel, read_points
 from mercer.kernels.calculus import Jet
-from mercer.kernels.globe import globe_columns
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value
-from mercer.kernels.stretched import Modifier, Stretched
-from mercer.kernels.variation import Variation
+from mercer.kernels.spatial.globe import globe_columns
+from mercer.kernels.spatial.stretched import Modifier, Stretched
+from mercer.kernels.spatial.variation import Variation
 
 
 class Nonstationary(Stretched):

@@ -10,7 +10,8 @@ from mercer.engine.formulas import Formula, Table
 from mercer.engine.simd import exp, sqrt
 from mercer.inputs import Array
 from mercer.kernels.parameters import Clues, Free, Value
-from mercer.kernels.radial import RBF, Radial, gaussian
+from mercer.kernels.radial import Radial, gaussian
+from mercer.kernels.stationary.rbf import RBF
 
 
 def exponential(r2: Any) -> tuple[Any, Any]:

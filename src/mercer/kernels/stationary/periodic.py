@@ -11,12 +11,13 @@ from mercer.engine.pairs import Pairs
 from mercer.inputs import Array
 from mercer.kernels.base import Term
 from mercer.kernels.calculus import radial_rule
-from mercer.kernels.dot_product import MOST_FEATURES, feature_product
+from mercer.kernels.features.dot_product import MOST_FEATURES, feature_product
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value
-from mercer.kernels.periodogram import strongest_periods
-from mercer.kernels.radial import column_scales, gaussian
+from mercer.kernels.radial import gaussian
+from mercer.kernels.scales import column_scales
 from mercer.kernels.spectra import Lines, Spectrum, convolved
+from mercer.kernels.stationary.periodogram import strongest_periods
 
 
 class Periodic(Leaf):

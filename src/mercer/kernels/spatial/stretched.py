@@ -14,11 +14,11 @@ from mercer.inputs import Array, Schema
 from mercer.kernels.algebra import Composite
 from mercer.kernels.base import Kernel
 from mercer.kernels.calculus import Jet, bend_from_slope, radial_rule
-from mercer.kernels.globe import Globe
 from mercer.kernels.leaf import Leaf
-from mercer.kernels.matern import Matern
 from mercer.kernels.parameters import Clues, Free
-from mercer.kernels.radial import RBF, RationalQuadratic
+from mercer.kernels.spatial.globe import Globe
+from mercer.kernels.stationary.matern import Matern
+from mercer.kernels.stationary.rbf import RBF, RationalQuadratic
 
 _SIDES = (True, False), (False, True), (True, True)
 

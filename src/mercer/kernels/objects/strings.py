@@ -11,8 +11,8 @@ from mercer.engine.bags import Bags, gapped_matches, sparse_products
 from mercer.engine.pairs import Pairs
 from mercer.engine.threads import spans, thread_map
 from mercer.inputs import Array
+from mercer.kernels.objects.base import ObjectKernel
 from mercer.kernels.parameters import Clues, Free, Value
-from mercer.kernels.whole_objects import ObjectKernel
 from mercer.objects import code_of
 
 _WORD = re.compile(r"\w+")

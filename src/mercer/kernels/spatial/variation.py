@@ -12,10 +12,10 @@ from scipy.special import softmax
 
 from mercer.domains import Sphere
 from mercer.inputs import Array, Schema
-from mercer.kernels.globe import sphere_tangents
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.levels import level_places, levels_of
 from mercer.kernels.parameters import Clues, Free, Learn, show
+from mercer.kernels.spatial.globe import sphere_tangents
 
 _MOST_USUAL_KNOTS, _MOST_KNOTS, _CLUSTERED_ROWS = 48, 500, 4000
 _OVERLAP = 0.6  # the sd of a knot's bump, over the usual distance to the next knot

@@ -13,7 +13,7 @@ from mercer.kernels.algebra import Product, Sum
 from mercer.kernels.base import Kernel
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value, check_positive
-from mercer.kernels.radial import column_scales
+from mercer.kernels.scales import column_scales
 
 _STEEPEST = 1.99
 

@@ -10,9 +10,9 @@ from mercer.engine.pairs import Pairs
 from mercer.engine.simd import exp
 from mercer.inputs import Array
 from mercer.kernels.base import Term
-from mercer.kernels.matern import Matern
 from mercer.kernels.radial import Scaled
 from mercer.kernels.spectra import Spectrum, convolved
+from mercer.kernels.stationary.matern import Matern
 
 
 def decay(distance: Any) -> tuple[Any, Any]:

@@ -13,8 +13,8 @@ from mercer.kernels.base import Kernel
 from mercer.kernels.calculus import Jet
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value, show
-from mercer.kernels.radial import column_scales
-from mercer.kernels.stretched import Modifier, Stretched
+from mercer.kernels.scales import column_scales
+from mercer.kernels.spatial.stretched import Modifier, Stretched
 
 _MOST = {"interaction": 1.0, "power": 2.0}
 

@@ -11,7 +11,7 @@ from mercer.inputs import Array, Schema
 from mercer.kernels.base import read_points
 from mercer.kernels.levels import variances_by_level
 from mercer.kernels.parameters import Clues, Free, Value
-from mercer.kernels.variation import Variation, about
+from mercer.kernels.spatial.variation import Variation, about
 
 _LOG_SD = 1.5
 

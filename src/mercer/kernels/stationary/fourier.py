@@ -14,12 +14,13 @@ from mercer.inputs import Array, Column, Schema
 from mercer.kernels.algebra import Sum
 from mercer.kernels.base import Term
 from mercer.kernels.calculus import Jet, dot_product_rule
-from mercer.kernels.dot_product import MOST_FEATURES, feature_product
+from mercer.kernels.features.dot_product import MOST_FEATURES, feature_product
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value
-from mercer.kernels.periodogram import strongest_lines
-from mercer.kernels.radial import RBF, column_scales
+from mercer.kernels.scales import column_scales
 from mercer.kernels.spectra import Lines, Spectrum, convolved
+from mercer.kernels.stationary.periodogram import strongest_lines
+from mercer.kernels.stationary.rbf import RBF
 
 _ROWS_FOR_GUESS = 4096
 

@@ -9,7 +9,7 @@ from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Schema
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import show
-from mercer.kernels.radial import column_scales
+from mercer.kernels.scales import column_scales
 
 
 class _Walk(Leaf):

@@ -1,0 +1,1 @@
+"""Kernels from a domain's Laplacian: by its eigenpairs, or by finite elements."""

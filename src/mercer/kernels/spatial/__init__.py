@@ -1,0 +1,1 @@
+"""Kernels for geostatistics: walks and splines, the globe, time, several outputs, and scales that vary."""

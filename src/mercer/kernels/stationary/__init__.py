@@ -1,0 +1,1 @@
+"""Kernels of the difference between two points: radial ones, and those made of waves."""

@@ -1,0 +1,68 @@
+"""The Gaussian kernel, and the rational quadratic, which is a mixture of them."""
+
+from functools import reduce
+from typing import ClassVar
+
+import numpy as np
+from scipy.special import gammainc, gammaincinv
+
+from mercer.engine.formulas import Formula
+from mercer.inputs import Array
+from mercer.kernels.parameters import Clues, Free, Value
+from mercer.kernels.radial import Radial, gaussian
+from mercer.kernels.spectra import gamma_rule, inverted
+
+
+class RBF(Radial):
+    """k(x, y) = variance · exp(−r²/2): infinitely smooth. See `Radial` for the parameters."""
+
+    @property
+    def formula(self) -> Formula:
+        return gaussian
+
+    @property
+    def derivative_order(self) -> float:
+        return np.inf
+
+    def frequency_density(self, sizes: Array, width: int) -> Array:
+        return np.exp(-(sizes**2 + width * np.log(2 * np.pi)) / 2)
+
+    def frequency_quantile(self, shares: Array, width: int) -> Array:
+        return np.sqrt(2 * gammaincinv(width / 2, shares))
+
+
+class RationalQuadratic(Radial):
+    """k(x, y) = variance · (1 + r²/(2 alpha))^−alpha: a mixture of RBF kernels of many length scales."""
+
+    alpha: Value = None
+
+    portable: ClassVar[bool] = True
+
+    @property
+    def derivative_order(self) -> float:
+        return np.inf
+
+    def profile(self, r: Array) -> Array:
+        return self.correlation(r**2)
+
+    def correlation(self, r2: Array) -> Array:
+        return np.exp(-self.alpha * np.log1p(r2 / (2 * self.alpha)))
+
+    def slope(self, r2: Array) -> Array:
+        return -self.correlation(r2) / (2 + r2 / self.alpha)
+
+    def sensitivity(self, name: str, r2: Array) -> Array:
+        ratio = r2 / (2 * self.alpha)
+        return self.alpha * self.correlation(r2) * (ratio / (1 + ratio) - np.log1p(ratio))
+
+    def first_guess(self, name: str, clues: Clues) -> Free:
+        return Free(1.0, 1e-5, 1e5) if name == "alpha" else super().first_guess(name, clues)
+
+    def frequency_density(self, sizes: Array, width: int) -> Array:
+        variances, weights = gamma_rule(self.alpha, width / 2)  # frequencies are normal, of a gamma variance
+        logs = np.log(weights) - width / 2 * np.log(2 * np.pi * variances)
+        return reduce(np.add, (np.exp(log - sizes**2 / (2 * g)) for log, g in zip(logs, variances, strict=True)))
+
+    def frequency_quantile(self, shares: Array, width: int) -> Array:
+        variances, weights = gamma_rule(self.alpha)
+        return inverted(lambda at: 1 - (1 - gammainc(width / 2, np.outer(at**2, 0.5 / variances))) @ weights, shares)
