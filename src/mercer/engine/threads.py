@@ -3,8 +3,8 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -19,6 +19,15 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _RESULTS_HELD = 64
+_GLANCE = 0.05  # seconds
+
+
+class _Membership(threading.local):
+    failures: list[BaseException] | None = None
+    """Those of the map that this thread works for, if it works for one."""
+
+    def __bool__(self) -> bool:
+        return self.failures is not None
 
 
 class _Pool:
@@ -26,7 +35,7 @@ class _Pool:
 
     def __init__(self) -> None:
         self.executor = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="mercer")
-        self.inside = threading.local()
+        self.inside = _Membership()
         self._lock = threading.Lock()
         self._before: list[int] = []
         self._users = 0
@@ -83,42 +92,71 @@ def own_threads() -> Iterator[int]:
     """Hold BLAS to one thread across many maps, and give the number of threads that they will use."""
     pool = _pool()
     with pool.claimed() as threads:
-        yield 1 if getattr(pool.inside, "active", False) else threads
+        yield 1 if pool.inside else threads
 
 
 def thread_map(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     """`[work(task) for task in tasks]` on all allowed threads. An error or Ctrl-C stops it after the current tasks."""
     pool = _pool()
-    if len(tasks) < 2 or getattr(pool.inside, "active", False):
+    if len(tasks) < 2 or pool.inside:
         return [work(task) for task in tasks]
     results: list[Any] = [None] * len(tasks)
     waiting = list(range(len(tasks)))[::-1]
+    failures: list[BaseException] = []
     callers = backend.current.get()
 
     def drain() -> None:
         backend.current.set(callers)
-        pool.inside.active = True
         try:
-            while True:
+            pool.inside.failures = failures
+            while not failures:
                 try:
                     at = waiting.pop()
                 except IndexError:
                     return
                 results[at] = work(tasks[at])
+        except BaseException as failure:
+            failures.append(failure)
         finally:
-            waiting.clear()
-            pool.inside.active = False
+            pool.inside.failures = None
 
+    helpers: list[Future[None]] = []
     with pool.claimed() as threads:
-        helpers = [pool.executor.submit(drain) for _ in range(min(threads, len(tasks)) - 1)]
         try:
+            with suppress(RuntimeError):  # once the main thread has ended, the pool takes no work
+                helpers.extend(pool.executor.submit(drain) for _ in range(min(threads, len(tasks)) - 1))
             drain()
-        finally:
-            started = [helper for helper in helpers if not helper.cancel()]
-            wait(started)
-    for helper in started:
-        helper.result()
+            _finish(helpers)
+        except KeyboardInterrupt as interrupt:
+            failures.append(interrupt)
+            _finish(helpers)
+    if failures:
+        # Nothing may keep the error alive, since its traceback holds the arrays of the failed work.
+        failures[:] = [next((one for one in failures if isinstance(one, KeyboardInterrupt)), failures[0])]
+        raise failures.pop()
     return results
+
+
+def _finish(helpers: list[Future[None]]) -> None:
+    wait([helper for helper in helpers if not helper.cancel()])
+
+
+def aside(work: Callable[[], Result]) -> Result:
+    """Do work that must not be cut short on a thread of its own. Ctrl-C, or the failure of the map that the caller
+    works for, ends only the wait for it."""
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as failure:
+            outcome.set_exception(failure)
+
+    threading.Thread(target=run, name="mercer-aside").start()
+    while not wait([outcome], _GLANCE).done:
+        if _pool().inside.failures:
+            raise CancelledError
+    return outcome.result()
 
 
 def thread_sum(work: Callable[[Task], Any], tasks: Sequence[Task]) -> Any:

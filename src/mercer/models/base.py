@@ -1,7 +1,8 @@
 """What all estimators share."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, wraps
 from html import escape
 from typing import Any
 
@@ -15,9 +16,17 @@ from mercer.solvers import LowRank, Solver
 
 
 class Estimator(BaseEstimator):
-    """Pickles and model files leave out the attributes that are cached properties."""
+    """A fit that fails or is interrupted leaves the model as it was.
+
+    Pickles and model files leave out the attributes that are cached properties.
+    """
 
     schema_: Schema
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        for name in vars(cls).keys() & {"fit", "fit_transform", "update"}:
+            setattr(cls, name, _all_or_nothing(vars(cls)[name]))
+        super().__init_subclass__(**options)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in derived(self)}
@@ -31,6 +40,19 @@ class Estimator(BaseEstimator):
         if "text/html" in views and hasattr(self, "summary") and hasattr(self, "n_features_in_"):
             views["text/html"] = f"<pre>{escape(self.summary())}</pre>{views['text/html']}"
         return views
+
+
+def _all_or_nothing(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def guarded(self: Estimator, *arguments: Any, **options: Any) -> Any:
+        before = Estimator.__getstate__(self)  # without what is derived, which can be as large as the new fit
+        try:
+            return method(self, *arguments, **options)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    return guarded
 
 
 def as_kernel(kernel: Any) -> Kernel | None:
