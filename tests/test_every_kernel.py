@@ -81,6 +81,10 @@ CASES = [
     (k.Patch(), IMAGES),
     (k.Matern() * k.Categorical(columns="grade") + k.Substring(columns="note"), FRAME),
 ]
+# Any other exported kernel is run as it comes, on two columns of numbers.
+COVERED = {type(one) for kernel, _ in CASES for one in (kernel, *kernel.get_params().values())}
+EXPORTED = [one for name in k.__all__ if inspect.isclass(one := getattr(k, name)) and issubclass(one, k.Kernel)]
+CASES += [(kind(), PLANE) for kind in EXPORTED if kind not in {*COVERED, k.VaryingNoise, k.Kernel, k.Radial}]
 each_case = pytest.mark.parametrize(
     ("kernel", "X"), CASES, ids=["-".join(type(leaf).__name__ for leaf in kernel.leaves()) for kernel, _ in CASES]
 )
@@ -94,16 +98,6 @@ def reloaded(model, folder):
 def matrices(model, X):
     """Among the training points, and from the others to them."""
     return model.kernel_(X[:SEEN]), model.kernel_(X[SEEN:], X[:SEEN])
-
-
-def test_every_exported_kernel_has_a_case():
-    def classes(kernel):
-        parts = [part for part in kernel.get_params().values() if isinstance(part, k.Kernel)]
-        return {type(one) for one in (kernel, *parts)}
-
-    exported = [one for name in k.__all__ if inspect.isclass(one := getattr(k, name)) and issubclass(one, k.Kernel)]
-    covered = set().union(*(classes(kernel) for kernel, _ in CASES))
-    assert set(exported) - covered == {k.VaryingNoise, k.Kernel, k.Radial}
 
 
 def test_every_estimator_that_takes_a_kernel_is_run_here():

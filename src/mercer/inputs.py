@@ -43,6 +43,11 @@ class Schema:
     objects: dict[int, Collection] = field(default_factory=dict, hash=False)
     """By position, what the codes in a column stand for."""
 
+    @classmethod
+    def numeric(cls, width: int) -> Self:
+        """So many columns of numbers, without names."""
+        return cls(None, (False,) * width)
+
     @property
     def width(self) -> int:
         return len(self.dates)
@@ -212,11 +217,18 @@ def as_seed(random_state: Any) -> int:
     raise ValueError(f"random_state must be a non-negative integer, a NumPy generator or None, not {random_state!r}.")
 
 
+def as_count(value: Any, name: str, least: int = 1, most: float = np.inf) -> int:
+    """A whole number within these limits."""
+    if not isinstance(value, int | np.integer) or not least <= value <= most:
+        wanted = "a positive whole number" if least == 1 else f"a whole number, at least {least}"
+        wanted = wanted if most == np.inf else f"a whole number from {least} to {most:,}"
+        raise ValueError(f"{name} must be {wanted}, not {value!r}.")
+    return int(value)
+
+
 def as_draw_count(n: Any) -> int:
     """How many draws `n` asks for, where `None` means a single one."""
-    if n is not None and (not isinstance(n, int | np.integer) or n < 1):
-        raise ValueError(f"n must be a whole number of draws, at least 1, not {n!r}.")
-    return int(n or 1)
+    return 1 if n is None else as_count(n, "n, the number of draws,")
 
 
 def require_finite(array: Array, name: str, schema: Schema | None = None) -> None:

@@ -157,7 +157,7 @@ def test_bad_requests_are_named():
         field.sample(unit_grid(100_000, 100_000, 1000))
     with pytest.raises(TypeError, match="sample_function"):
         field.sample(Interval(0, 1))
-    with pytest.raises(ValueError, match="whole number of draws"):
+    with pytest.raises(ValueError, match="number of draws, must be a positive whole"):
         field.sample([0.0], 0)
     with pytest.raises(TypeError, match="mean of a field"):
         GaussianField(Matern(), mean=[1, 2])

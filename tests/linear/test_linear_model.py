@@ -198,5 +198,5 @@ def test_everyday_spellings():
         LinearModel("y ~ g + x^2").fit(table)
     with pytest.raises(ValueError, match="must be a pair"):
         LinearModel("~ x").fit(table, between=np.column_stack([table.y, table.y + 1]))
-    with pytest.raises(ValueError, match="whole number of draws"):
+    with pytest.raises(ValueError, match="number of draws, must be a positive whole"):
         bare.distribution(table).sample(2.5)

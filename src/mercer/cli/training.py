@@ -2,6 +2,7 @@
 
 import difflib
 from dataclasses import dataclass, replace
+from inspect import isabstract
 from pathlib import Path
 from typing import Any
 
@@ -152,13 +153,13 @@ def _parse_trend(text: str) -> str | float | list[str]:
 
 
 def _parse_likelihood(text: str) -> Any:
-    known = ("Gaussian", "StudentT", "Bernoulli", "Poisson", "NegativeBinomial", "Gamma")
-    by_key = {name.lower(): name for name in known}
+    exported = {name.lower(): getattr(mercer.likelihoods, name) for name in mercer.likelihoods.__all__}
+    by_key = {key: kind for key, kind in exported.items() if hasattr(kind, "log_density") and not isabstract(kind)}
     if (key := text.lower().replace("-", "")) not in by_key:
         close = difflib.get_close_matches(key, by_key, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"There are {', '.join(by_key)}."
         raise ValueError(f"There is no likelihood {text!r}. {hint}")
-    return getattr(mercer.likelihoods, by_key[key])()
+    return by_key[key]()
 
 
 def _parse_setting(text: str) -> tuple[str, Any]:

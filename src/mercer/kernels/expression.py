@@ -6,44 +6,12 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
+import mercer.kernels
 from mercer.domains import Box, Circle, Interval, Polygon, Sphere, Torus
 from mercer.kernels.base import Kernel
-from mercer.kernels.derived import Normalized, Pullback
-from mercer.kernels.features.dot_product import Constant, Linear, Polynomial
-from mercer.kernels.features.maps import Feature
-from mercer.kernels.features.networks import ArcCosine, ArcSine
-from mercer.kernels.manifolds.spde import SPDE
-from mercer.kernels.manifolds.spectral import Heat, ManifoldMatern, ReducedRank
-from mercer.kernels.objects.categorical import Categorical
-from mercer.kernels.objects.distributions import ChiSquared, MeanEmbedding, Patch
-from mercer.kernels.objects.precomputed import Precomputed
-from mercer.kernels.objects.strings import Subsequence, Substring
-from mercer.kernels.parameters import Learn
-from mercer.kernels.priors import RangePrior, SdPrior
-from mercer.kernels.spatial.brownian import Brownian, BrownianBridge
-from mercer.kernels.spatial.coregional import Coregional
-from mercer.kernels.spatial.globe import Globe
-from mercer.kernels.spatial.intrinsic import PowerVariogram, ThinPlate
-from mercer.kernels.spatial.noise import VaryingNoise
-from mercer.kernels.spatial.nonstationary import Nonstationary
-from mercer.kernels.spatial.space_time import Gneiting
-from mercer.kernels.stationary.compact import Spherical, Wendland
-from mercer.kernels.stationary.fourier import Cosine, FourierSeries, SpectralMixture
-from mercer.kernels.stationary.laplacian import Laplacian
-from mercer.kernels.stationary.matern import Matern
-from mercer.kernels.stationary.periodic import Periodic
-from mercer.kernels.stationary.rbf import RBF, RationalQuadratic
-
-BUILT_IN: tuple[type[Kernel], ...] = (
-    ArcCosine, ArcSine, Brownian, BrownianBridge, Categorical, ChiSquared, Constant, Cosine, Feature, FourierSeries,
-    Heat, Laplacian, Linear, ManifoldMatern, Matern, MeanEmbedding, Normalized, Patch, Periodic, Polynomial,
-    Precomputed, Pullback, RBF, RationalQuadratic, ReducedRank, SPDE, Spherical, Subsequence, Substring, Wendland,
-    PowerVariogram, ThinPlate,
-    Coregional, Globe, Gneiting, Nonstationary, VaryingNoise,
-)  # fmt: skip
 
 _DOMAINS = (Box, Circle, Interval, Polygon, Sphere, Torus)
-_PRIORS = (RangePrior, SdPrior)
+_NOT_FOR_EXPRESSIONS = ("Kernel", "Radial", "check_kernel", "parse")
 _OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Pow: operator.pow}
 _MOST_CHARACTERS, _MOST_DEPTH = 1_000_000, 100
 
@@ -67,8 +35,11 @@ def parse_value(text: str, kernels: Iterable[Any] = ()) -> Any:
         tree = ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, RecursionError, MemoryError) as error:
         raise ValueError(f"The kernel {text[:200]!r} cannot be read: {getattr(error, 'msg', 'too deep')}.") from None
-    known: tuple[Any, ...] = (*BUILT_IN, *_DOMAINS, *_PRIORS, SpectralMixture, Learn, *kernels)
-    return _build(tree, {one.__name__: one for one in known}, 0)
+    return _build(tree, {one.__name__: one for one in (*_exports(), *_DOMAINS, *kernels)}, 0)
+
+
+def _exports() -> list[Any]:
+    return [getattr(mercer.kernels, name) for name in mercer.kernels.__all__ if name not in _NOT_FOR_EXPRESSIONS]
 
 
 def _build(node: ast.expr, names: dict[str, Any], depth: int) -> Any:
@@ -99,7 +70,7 @@ def _build(node: ast.expr, names: dict[str, Any], depth: int) -> Any:
 
 def _makes_kernels(named: Any) -> bool:
     """Other functions may be named as arguments, but are never called."""
-    return isinstance(named, type) or named is SpectralMixture
+    return isinstance(named, type) or any(named is one for one in _exports())
 
 
 def _applied(node: ast.expr, function: Any, /, *arguments: Any, **keywords: Any) -> Any:

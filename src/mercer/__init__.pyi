@@ -1,0 +1,49 @@
+# The public names. `__init__.py` reads this list, and so do type checkers.
+
+from . import domains as domains
+from . import fields as fields
+from . import kernels as kernels
+from . import likelihoods as likelihoods
+from . import plot as plot
+from . import scores as scores
+from . import solvers as solvers
+from . import spaces as spaces
+from .domains import Box as Box
+from .domains import Circle as Circle
+from .domains import Grid as Grid
+from .domains import Interval as Interval
+from .domains import Mesh as Mesh
+from .domains import Polygon as Polygon
+from .domains import Sphere as Sphere
+from .domains import Torus as Torus
+from .fields import GaussianField as GaussianField
+from .fields import WhiteNoise as WhiteNoise
+from .fields import functional_pca as functional_pca
+from .inputs import MercerWarning as MercerWarning
+from .io.model_file import load as load
+from .io.model_file import save as save
+from .kernels import Learn as Learn
+from .kernels import check_kernel as check_kernel
+from .models.cox import CoxProcess as CoxProcess
+from .models.features import NystroemFeatures as NystroemFeatures
+from .models.features import RandomFourierFeatures as RandomFourierFeatures
+from .models.gp import GPRegressor as GPRegressor
+from .models.gp.box_cox import BoxCoxGP as BoxCoxGP
+from .models.gp.classifier import GPClassifier as GPClassifier
+from .models.gp.functional import FunctionalGP as FunctionalGP
+from .models.linear.measurement_error import MeasurementErrorModel as MeasurementErrorModel
+from .models.linear.model import LinearModel as LinearModel
+from .models.pca import KernelPCA as KernelPCA
+from .models.ridge import KernelRidge as KernelRidge
+from .models.svm import SVC as SVC
+from .models.svm import SVR as SVR
+from .models.svm import OneClassSVM as OneClassSVM
+from .models.weight_space import BayesianLinearModel as BayesianLinearModel
+from .spaces import RKHS as RKHS
+from .spaces import Lp as Lp
+from .stats.folds import SpatialKFold as SpatialKFold
+from .stats.hsic import hsic_test as hsic_test
+from .stats.mmd import mmd_test as mmd_test
+from .stats.variograms import variogram as variogram
+
+__all__: list[str]
