@@ -1,5 +1,7 @@
+import io
 import json
 import pickle
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -13,7 +15,7 @@ from sklearn.base import clone
 
 import mercer
 from mercer import GPRegressor, Learn
-from mercer.io.model_file import FORMAT_VERSION
+from mercer.io.model_file import FORMAT_VERSION, _checksum
 from mercer.kernels import RBF, Linear, Matern, Periodic
 from mercer.models.base import Estimator
 from mercer.solvers import LowRank, StateSpace, Vecchia
@@ -26,6 +28,10 @@ ANSWERS = """[
     gp.update(new, gp.predict(new), noise=0.1).predict(new),
 ]"""
 
+each_kept_file = pytest.mark.parametrize(
+    "file", sorted(KEPT.glob("*/*.mercer")), ids=lambda file: f"{file.parent.name}/{file.stem}"
+)
+
 
 def level(X):
     return X[:, 0]
@@ -37,13 +43,45 @@ def path(tmp_path):
     return tmp_path / "model.mercer"
 
 
-def rewrite(path, change):
+def members_of(path):
     with zipfile.ZipFile(path) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    members["mercer.json"] = json.dumps(change(json.loads(members["mercer.json"])))
-    with zipfile.ZipFile(path, "w") as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def pack(path, members, sealed=False, compression=zipfile.ZIP_STORED):
+    """As a zip tool would, or `sealed` with a new checksum, as a faulty writer would."""
+    with zipfile.ZipFile(path, "w", compression) as archive:
         for name, content in members.items():
-            archive.writestr(name, content)
+            if name != "checksum":
+                archive.writestr(name, content)
+        archive.writestr("checksum", _checksum(archive) if sealed else members["checksum"])
+
+
+def altered(members, rng):
+    """With one value of the document replaced, or one array lost, swapped or of another declared shape."""
+    arrays = [name for name in members if name.endswith(".npy")]
+    one, other = rng.choice(arrays, 2)
+    match rng.integers(8):
+        case 0:
+            return {name: content for name, content in members.items() if name != one}
+        case 1:
+            return members | {one: members[other], other: members[one]}
+        case 2:
+            header, shape = io.BytesIO(), [(10**9,), (10**6, 10**6), (1,), (-1,), (10**30,)][rng.integers(5)]
+            np.lib.format.write_array_header_1_0(header, {"descr": "<f8", "fortran_order": False, "shape": shape})
+            return members | {one: header.getvalue() + members[one][128:]}
+    places, document = [], json.loads(members["mercer.json"])
+
+    def visit(node):
+        for key in node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
+            places.append((node, key))
+            visit(node[key])
+
+    visit(document["model"])
+    node, key = places[rng.integers(len(places))]
+    strange = [None, -1, 0, 10**9, 10**400, np.nan, "", "Matern", [], {}, [[1]], {"array": 0}, {"class": "Sum"}]
+    node[key] = strange[rng.integers(len(strange))]
+    return members | {"mercer.json": json.dumps(document, indent=1).encode()}
 
 
 def test_a_new_process_gives_identical_answers(tmp_path, new_process):
@@ -97,7 +135,7 @@ def test_whatever_can_be_fitted_can_be_saved(settings, path):
 def test_a_file_holds_json_and_plain_arrays_and_is_reproducible(path):
     with zipfile.ZipFile(path) as archive:
         assert json.loads(archive.read("mercer.json"))["format"] == 1
-        assert all(np.load(archive.open(name)).dtype.kind in "fib" for name in archive.namelist()[1:])
+        assert all(np.load(archive.open(name)).dtype.kind in "fib" for name in archive.namelist()[1:-1])
     before = path.read_bytes()
     mercer.save(mercer.load(path), path)
     assert path.read_bytes() == before
@@ -159,12 +197,47 @@ def test_a_damaged_byte_is_noticed_or_harmless(path, rng):
     ],
 )
 def test_newer_and_strange_files(path, change, message):
-    rewrite(path, lambda document: document | change)
+    members = members_of(path)
+    pack(path, members | {"mercer.json": json.dumps(json.loads(members["mercer.json"]) | change)}, sealed=True)
     with pytest.raises(ValueError, match=message):
         mercer.load(path)
 
 
-@pytest.mark.parametrize("file", sorted(KEPT.glob("*/*.mercer")), ids=lambda file: f"{file.parent.name}/{file.stem}")
+def test_a_file_cannot_unpack_to_more_than_its_size(path):
+    pack(path, members_of(path) | {"mercer.json": " " * 10**7}, sealed=True, compression=zipfile.ZIP_DEFLATED)
+    with pytest.raises(ValueError, match="repacked with compression"):
+        mercer.load(path)
+
+
+@each_kept_file
+def test_an_altered_file_is_refused(file, tmp_path, rng):
+    members, path = members_of(file), tmp_path / "altered.mercer"
+    for changed in (altered(members, rng) for _ in range(15)):
+        if changed != members:
+            pack(path, changed)
+            with pytest.raises(ValueError, match=r"altered\.mercer has been altered"):
+                mercer.load(path)
+
+
+@each_kept_file
+def test_nonsense_under_a_good_checksum_raises_nothing_obscure_and_allocates_little(file, tmp_path, rng):
+    members, path, refused = members_of(file), tmp_path / "nonsense.mercer", 0
+    mercer.load(file)  # imports what it needs
+    tracemalloc.start()
+    try:
+        for _ in range(25):
+            pack(path, altered(members, rng), sealed=True)
+            try:
+                assert isinstance(mercer.load(path), Estimator)
+            except ValueError as error:
+                assert str(error).startswith(str(path))
+                refused += 1
+        assert refused and tracemalloc.get_traced_memory()[1] < 2e7
+    finally:
+        tracemalloc.stop()
+
+
+@each_kept_file
 def test_a_kept_file_still_gives_its_answers(file):
     expected = json.loads((file.parent / "answers.json").read_text())[file.stem]
     assert_allclose(answers_of(mercer.load(file)), expected, rtol=1e-6, atol=1e-9)

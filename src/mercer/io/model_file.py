@@ -1,11 +1,14 @@
 """Model files: a zip archive of one JSON document and NumPy arrays. Nothing in one is run as code."""
 
 import dataclasses
+import hashlib
 import json
+import math
 import os
 import zipfile
 from collections.abc import Iterable
 from importlib import import_module
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -13,12 +16,18 @@ import scipy.stats
 
 import mercer
 from mercer.domains import Box, Grid
+from mercer.engine.memory import require_memory
 from mercer.io.atomic import atomic_path
 from mercer.kernels import Kernel, Learn
 from mercer.models.base import Estimator
 
 FORMAT_VERSION = 1
-_HEADER = "mercer.json"
+_HEADER, _CHECKSUM = "mercer.json", "checksum"
+# What zipfile, json, NumPy and the constructors of kernels and records raise at nonsense.
+_DAMAGE = (
+    zipfile.BadZipFile, EOFError, OSError, RuntimeError, SyntaxError, TokenError,
+    ArithmeticError, AttributeError, LookupError, TypeError, ValueError,
+)  # fmt: skip
 _PUBLIC = ("kernels", "solvers", "likelihoods")
 # The names are part of the format; a class may move, but not be renamed without a migration.
 _RECORDS = {
@@ -67,7 +76,8 @@ def save(model: Estimator, path: str | os.PathLike[str]) -> None:
         archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(document, indent=1))
         for number, array in enumerate(arrays):
             with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+                np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
+        archive.writestr(zipfile.ZipInfo(_CHECKSUM), _checksum(archive))
 
 
 def load(path: str | os.PathLike[str], supply: Iterable[Any] = ()) -> Any:
@@ -79,32 +89,54 @@ def load(path: str | os.PathLike[str], supply: Iterable[Any] = ()) -> Any:
     with open(path, "rb") as file:
         try:
             archive = zipfile.ZipFile(file)
-            if archive.testzip():
-                raise zipfile.BadZipFile("A checksum is wrong.")
+            _require_room(archive, path, os.fstat(file.fileno()).st_size)
             document = json.loads(archive.read(_HEADER))
             if document["format"] > FORMAT_VERSION:
                 raise _Refusal(f"has format {document['format']}, from a newer Mercer. Upgrade Mercer to open it.")
-            model = _decode(document["model"], archive, supplied)
+            if archive.read(_CHECKSUM) != _checksum(archive):
+                raise _Refusal("has been altered or damaged since it was saved. Use a copy of the original.")
+            model = _decode(document["model"], _arrays(archive), supplied)
             if not isinstance(model, Estimator):
                 raise TypeError("The file holds no estimator.")
         except _Refusal as refusal:
             raise ValueError(f"{path} {refusal}") from None
-        except (
-            zipfile.BadZipFile,
-            LookupError,
-            TypeError,
-            ValueError,
-            EOFError,
-            OSError,
-            RuntimeError,
-            AttributeError,
-        ) as error:
+        except _DAMAGE as error:
             raise ValueError(f"{path} is not a Mercer model file, or it is damaged or cut short.") from error
     return model
 
 
 class _Refusal(Exception):
-    """Why a sound file cannot be opened."""
+    """Why a file that can be read cannot be used."""
+
+
+def _checksum(archive: zipfile.ZipFile) -> bytes:
+    """Ties the members together. Each one's own CRC, which reading verifies, would pass after an editor repacked it."""
+    members = sorted((one.filename, one.file_size, one.CRC) for one in archive.infolist() if one.filename != _CHECKSUM)
+    return hashlib.sha256(json.dumps(members).encode()).hexdigest().encode()
+
+
+def _require_room(archive: zipfile.ZipFile, path: str | os.PathLike[str], size: int) -> None:
+    """Members are stored as they are, so nothing that is read can be larger than the file."""
+    members = archive.infolist()
+    if any(one.compress_type != zipfile.ZIP_STORED for one in members) and _HEADER in archive.namelist():
+        raise _Refusal("has been altered: it was repacked with compression. Use a copy of the original.")
+    if sum(max(one.file_size, one.compress_size) for one in members) > size:
+        raise zipfile.BadZipFile("The members are larger than the file.")
+    require_memory(size, f"The model in {path}", "Open it on a larger machine.")
+
+
+def _arrays(archive: zipfile.ZipFile) -> dict[int, np.ndarray]:
+    arrays = {}
+    for number in range(len(archive.namelist()) - 2):
+        with archive.open(entry := archive.getinfo(f"{number}.npy")) as member:
+            # NumPy would allocate whatever the header asks for, and leave the CRC unread if that is too little.
+            np.lib.format.read_magic(member)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+            if math.prod(shape) * dtype.itemsize != entry.file_size - member.tell():
+                raise ValueError("An array is not of the size that it declares.")
+            member.seek(0)
+            arrays[number] = np.lib.format.read_array(member, allow_pickle=False)
+    return arrays
 
 
 def _known(name: str) -> Any:
@@ -169,9 +201,9 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     )
 
 
-def _decode(value: Any, archive: zipfile.ZipFile, supplied: dict[str, Any]) -> Any:
+def _decode(value: Any, arrays: dict[int, np.ndarray], supplied: dict[str, Any]) -> Any:
     def each(items: Iterable[Any]) -> list[Any]:
-        return [_decode(item, archive, supplied) for item in items]
+        return [_decode(item, arrays, supplied) for item in items]
 
     def own(name: str) -> Any:
         if name not in supplied:
@@ -189,16 +221,15 @@ def _decode(value: Any, archive: zipfile.ZipFile, supplied: dict[str, Any]) -> A
         case {"objects": items, "shape": shape}:
             return np.fromiter(each(items), object).reshape(shape)
         case {"array": number}:
-            with archive.open(f"{number}.npy") as member:
-                return np.lib.format.read_array(member, allow_pickle=False)
+            return arrays.pop(number)
         case {"generator": encoded}:
-            state = _decode(encoded, archive, supplied)
+            state = _decode(encoded, arrays, supplied)
             bits = {kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()}[state["bit_generator"]]()
             bits.state = state
             return np.random.Generator(bits)
         case {"random state": encoded}:
             generator = np.random.RandomState()
-            generator.set_state(_decode(encoded, archive, supplied))
+            generator.set_state(_decode(encoded, arrays, supplied))
             return generator
         case {"function": name}:
             return own(name)
