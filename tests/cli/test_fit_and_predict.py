@@ -238,7 +238,7 @@ def test_outliers_need_no_target():
 
 def test_a_linear_model_takes_categories(soil):
     run("fit soil.csv --target zinc --inputs y,use --model linear -o soil.mercer")
-    expected = mercer.LinearModel("zinc ~ y + use").fit(soil).prediction_band(soil, 0.8)
+    expected = mercer.LinearModel("zinc ~ y + use").fit(soil).predict_interval(soil, 0.8)
     found = frame(run("predict soil.mercer soil.csv --level 0.8").stdout)
     np.testing.assert_allclose([found.zinc_lower, found.zinc_upper], expected)
 

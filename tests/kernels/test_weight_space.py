@@ -16,6 +16,15 @@ X, Y, NEW = survey(120)
 T, Z, LATER = survey(120, 1)
 
 
+def test_the_intercept_s_error_is_that_of_the_function_at_the_origin():
+    model = BayesianLinearModel().fit(X + 3, Y)
+    assert model.names_ == ["Intercept", "x0", "x1"]
+    rows = np.column_stack([np.ones(len(NEW)), NEW])
+    assert_close(rows @ model.covariance_ @ rows.T, model.predict(NEW, return_cov=True, latent=True)[1], 1e-9)
+    upper = model.predict_interval([[0, 0]], latent=True)[1]
+    assert upper.item() == pytest.approx(model.intercept_ + 1.959964 * model.standard_errors_[0])
+
+
 def bumps(X):
     return RBF(lengthscale=0.3)(X, np.indices((4, 4)).reshape(2, -1).T / 3)
 
@@ -25,7 +34,7 @@ def test_the_posterior_of_the_weights(prior):
     model, design = BayesianLinearModel(bumps, prior=prior, noise=0.02, fit_intercept=False).fit(X, Y), bumps(X)
     matrix = prior if np.ndim(prior) == 2 else prior * np.eye(16)
     covariance = np.linalg.inv(design.T @ design / 0.02 + np.linalg.inv(matrix))
-    assert_close(model.coef_cov_, covariance, 1e-9)
+    assert_close(model.covariance_, covariance, 1e-9)
     assert_close(model.coef_, covariance @ design.T @ Y / 0.02, 1e-9)
     assert model.function_.norm() ** 2 == pytest.approx(model.coef_ @ np.linalg.solve(matrix, model.coef_))
 

@@ -47,7 +47,7 @@ def test_inference_equals_statsmodels(frame, weighted):
     close(model.predict(frame, True, latent=True), [new.predicted_mean, new.se_mean])
     close(model.predict(frame, True, relative_noise=noise), [new.predicted_mean, new.se_obs])
     close(model.confidence_band(frame), new.conf_int().T)
-    close(model.prediction_band(frame, relative_noise=noise), new.conf_int(obs=True).T)
+    close(model.predict_interval(frame, relative_noise=noise), new.conf_int(obs=True).T)
 
 
 @pytest.mark.parametrize("kind", [False, "HC0", "HC1", "HC2", "HC3"])

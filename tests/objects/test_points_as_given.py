@@ -55,7 +55,7 @@ def test_a_bayesian_linear_model_takes_categories(tmp_path):
     model = BayesianLinearModel().fit(FRAME, CROP)
     _, size, clay, sand = model.coef_
     assert_allclose([size, sand - clay], [2, 3], atol=0.02)
-    assert f"soil[sand]      {sand:.6g} ± " in model.summary()
+    assert f"soil[sand]  {sand:.6g} ± " in model.summary()
     mercer.save(model, tmp_path / "model")
     gp, new = GPRegressor(model.kernel_, noise=model.noise_).fit(FRAME, CROP), FRAME[:2].assign(soil=["sand", "peat"])
     assert_allclose(mercer.load(tmp_path / "model").predict(new), gp.predict(new), atol=1e-3)

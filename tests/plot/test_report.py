@@ -60,6 +60,11 @@ def test_a_model_that_memorises_is_found_out(rng, rows):
     assert score(plot.report(KNeighborsRegressor(1).fit(X, y), X, y), "Variance explained, R²") < -0.5
 
 
+def test_copies_of_a_row_stay_in_one_fold(rng):
+    X, y = np.tile(rng.random((60, 3)), (3, 1)), np.tile(rng.standard_normal(60), 3)
+    assert score(plot.report(KNeighborsRegressor(1).fit(X, y), X, y), "Variance explained, R²") < -0.3
+
+
 @pytest.mark.filterwarnings("error")
 def test_names_stay_text(rng):
     X = pd.DataFrame(rng.standard_normal((80, 2)), columns=[ODD, "b"])

@@ -40,7 +40,7 @@ def test_without_a_field_it_is_the_poisson_maximum_likelihood(rng):
     slope = brentq(lambda b: 1 / -np.expm1(-b) - 1 / b - events[:, 0].mean(), 0.1, 9)
     information = len(events) * (1 / slope**2 - 1 / (2 * np.sinh(slope / 2)) ** 2)
     expected = [np.log(len(events) * slope / np.expm1(slope)), slope, information**-0.5]
-    assert_allclose([cox.intercept_, *cox.coef_, *cox.coef_se_], expected, 5e-3)
+    assert_allclose([cox.intercept_, *cox.coef_, *cox.standard_errors_[1:]], expected, 5e-3)
     assert cox.expected_count(return_std=True) == pytest.approx((len(events), len(events) ** 0.5), rel=0.1)
     assert cox.summary().startswith("Poisson process")
 
@@ -107,7 +107,7 @@ def test_space_and_time_with_a_masked_raster_survive_saving(rng, tmp_path):
     raster = grid, np.where(TRIANGLE.contains(grid.points), grid.points[:, 0], np.nan)
     month = Interval("1970-01-01", "1970-01-31")
     cox = CoxProcess(window=TRIANGLE, times=month, covariates={"east": raster}, resolution=[0.2, 0.2, 3]).fit(frame)
-    assert abs(cox.coef_[0] - 1) < 3 * cox.coef_se_[0] < 1.5
+    assert abs(cox.coef_[0] - 1) < 3 * cox.standard_errors_[1] < 1.5
     mercer.save(cox, tmp_path / "model")
     loaded, early = mercer.load(tmp_path / "model"), Interval("1970-01-01", "1970-01-07")
     assert_allclose(loaded.predict(frame[:5]), cox.predict(frame[:5]))
@@ -135,7 +135,7 @@ def test_bei_as_in_spatstat(reference_data):
     trees, land = (pd.read_csv(reference_data / name) for name in ("bei_trees.csv", "bei_covariates.csv.gz"))
     cox = CoxProcess(window=Box(x=(0, 1000), y=(0, 500)), covariates=land, field=False).fit(trees)
     assert_allclose([cox.intercept_, *cox.coef_], [-8.56355, 0.021440, 5.84647], 0.03)
-    assert_allclose(cox.coef_se_, [0.002288, 0.2558], 0.03)
+    assert_allclose(cox.standard_errors_[1:], [0.002288, 0.2558], 0.03)
 
 
 @pytest.mark.parametrize(

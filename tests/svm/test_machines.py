@@ -90,7 +90,7 @@ def test_function_slacks_and_gap_describe_the_fit(classes):
     f = model.function_
     np.testing.assert_allclose(f(X_new), model.decision_function(X_new), atol=1e-12)
     np.testing.assert_allclose(model.kernel_(X_new, f.points) @ f.weights + model.intercept_, f(X_new), atol=1e-10)
-    assert model.C_ == 4 and model.duality_gap_ < 1e-7 and "C                4 (given)" in model.summary()
+    assert model.C_ == 4 and model.duality_gap_ < 1e-7 and "C               4 (given)" in model.summary()
     if classes == 2:
         np.testing.assert_allclose(model.slacks_, np.maximum(1 - (2 * y - 1) * f(X), 0), atol=1e-9)
         # At the optimum the primal objective equals the dual.

@@ -12,7 +12,7 @@ from mercer.cli.messages import print_result
 from mercer.cli.selection import complete_rows, default_inputs, holding_text, split_names
 from mercer.io.sources import Dialect
 from mercer.io.tables import Table, read_table
-from mercer.models.gp.summary import tabulate
+from mercer.models.summary import tabulate
 
 _SIGNIFICANCE = 0.05
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 from sklearn.base import is_classifier, is_outlier_detector
 
 import mercer
@@ -17,7 +16,8 @@ from mercer.inputs import Array
 from mercer.io.tables import Table
 from mercer.kernels import Kernel
 from mercer.kernels.parameters import show
-from mercer.models.gp.summary import tabulate
+from mercer.models.summary import tabulate
+from mercer.stats.intervals import central_intervals
 
 _REPORTED = {
     "kernel_": "Kernel",
@@ -84,14 +84,8 @@ def predictions(model: Any, X: pd.DataFrame, latent: bool = False, level: float 
 
 def interval(model: Any, X: pd.DataFrame, level: float, latent: bool, mean: Array, sd: Array) -> tuple[Array, Array]:
     """The central interval, from the model's own distribution unless that is the Gaussian with this mean and sd."""
-    if hasattr(model, "prediction_band") and not latent:
-        return model.prediction_band(X, level)
-    if isinstance(model, mercer.BoxCoxGP):
-        return model.predict_interval(X, level, latent)
-    if not latent and (getattr(model, "likelihood", None) or hasattr(model, "window_")):
-        return model.predict_interval(X, level)
-    half_width = ndtri((1 + level) / 2) * sd
-    return mean - half_width, mean + half_width
+    lower, upper = central_intervals(model, X, [level], (mean, sd), latent=latent)[0]
+    return lower, upper
 
 
 def summary(model: Any) -> str:

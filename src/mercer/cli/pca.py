@@ -11,7 +11,7 @@ from mercer.cli.selection import complete_rows, default_inputs, holding_text, sp
 from mercer.io.sources import STREAM, Dialect
 from mercer.io.table_output import Style, extended
 from mercer.io.tables import read_table
-from mercer.models.gp.summary import tabulate
+from mercer.models.summary import tabulate
 
 
 def pca_table(

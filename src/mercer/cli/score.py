@@ -23,7 +23,7 @@ from mercer.inputs import Array
 from mercer.io.header import find_column
 from mercer.io.sources import Dialect
 from mercer.io.tables import read_table
-from mercer.models.gp.summary import tabulate
+from mercer.models.summary import tabulate
 from mercer.stats.scorers import all_scores
 
 _LEVELS = (0.5, 0.8, 0.95, 0.99)

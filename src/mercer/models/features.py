@@ -17,12 +17,14 @@ from mercer.inputs import Array, as_points, as_seed, as_weights
 from mercer.kernels import Kernel
 from mercer.kernels.base import read_points
 from mercer.models.base import Estimator, forget_fit, remember_columns
+from mercer.models.summary import Facts, kernel_lines, summarize
 from mercer.solvers.inducing import Features, choose_centres
 from mercer.spaces.functions import Expansion, Function
 
 
 class _Approximation(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     kernel: Kernel | None
+    kernel_: Kernel
     n_components: int
     _n_features_out: int
 
@@ -45,6 +47,12 @@ class _Approximation(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         what = f"Making {self._n_features_out:,} features of {len(points):,} rows"
         require_memory(8 * len(points) * self._n_features_out, what, "Transform fewer rows at a time.")
         return self._at(points)
+
+    def summary(self) -> str:
+        """The kernel, and the number of features."""
+        check_is_fitted(self, "kernel_")
+        facts: Facts = {"Kernel": kernel_lines(self.kernel_), "Features": f"{self._n_features_out:,}"}
+        return summarize(self, type(self).__name__, "", facts)
 
 
 class RandomFourierFeatures(_Approximation):
@@ -103,7 +111,7 @@ class NystroemFeatures(_Approximation):
     Attributes
     ----------
     kernel_
-    centres_ : the chosen rows, as numbers.
+    centers_ : the chosen rows, as numbers.
     """
 
     def __init__(self, kernel: Kernel | None = None, *, n_components: int = 512, random_state: Any = 0) -> None:
@@ -114,8 +122,8 @@ class NystroemFeatures(_Approximation):
         most = min(int(self.n_components), len(points))
         require_memory(64 * most**2, f"Choosing {most:,} centres", "Ask for fewer components.")
         with progress("Choosing centres"), own_threads():
-            self.centres_ = choose_centres(points, kernel, most, 0.0, as_seed(self.random_state))[0]
-            if not len(self.centres_):
+            self.centers_ = choose_centres(points, kernel, most, 0.0, as_seed(self.random_state))[0]
+            if not len(self.centers_):
                 raise ValueError(f"{kernel} is 0 at all of these points, so it has no features.")
             self.kernel_ = kernel
             self._n_features_out = self._features.rank
@@ -123,7 +131,7 @@ class NystroemFeatures(_Approximation):
 
     @cached_property
     def _features(self) -> Features:
-        return Features(self.kernel_.bind(self.schema_, self.centres_), self.centres_)
+        return Features(self.kernel_.bind(self.schema_, self.centers_), self.centers_)
 
     @property
     def function_(self) -> Expansion:

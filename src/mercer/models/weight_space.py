@@ -11,15 +11,17 @@ from mercer.engine.memory import require_memory
 from mercer.engine.progress import progress
 from mercer.engine.threads import own_threads
 from mercer.inference.weight_evidence import WeightEvidence
-from mercer.inputs import Array, as_draw_count, as_points, as_seed, as_targets, as_weights
+from mercer.inputs import Array, as_draw_count, as_points, as_seed, as_targets, as_weights, target_names
 from mercer.kernels import Feature
 from mercer.kernels.base import read_points
 from mercer.kernels.parameters import check_positive
 from mercer.linalg.least_squares import centred_triangle
 from mercer.models.base import Estimator, forget_fit, remember_columns
+from mercer.models.summary import Facts, counted, summarize
 from mercer.spaces.functions import Expansion, Function
+from mercer.stats.intervals import normal_intervals
 
-_MOST_LINES = 30
+_MOST_WEIGHTS_SHOWN = 30
 
 
 class BayesianLinearModel(RegressorMixin, Estimator):
@@ -37,8 +39,9 @@ class BayesianLinearModel(RegressorMixin, Estimator):
 
     Attributes
     ----------
-    coef_, coef_cov_ : the posterior mean and covariance of w.
-    intercept_, prior_, noise_, kernel_, function_, log_marginal_likelihood_
+    coef_, intercept_ : the posterior means of w and b.
+    names_, standard_errors_, covariance_ : of the posterior of all coefficients, intercept first.
+    prior_, noise_, kernel_, function_, log_marginal_likelihood_
     """
 
     def __init__(
@@ -51,7 +54,7 @@ class BayesianLinearModel(RegressorMixin, Estimator):
         kernel = Feature(self.basis)
         points, schema = read_points(X, kernel)
         weights = np.array(as_weights(sample_weight, len(points)))
-        y = column_or_1d(as_targets(y, len(points)), warn=True)
+        names, y = target_names(y), column_or_1d(as_targets(y, len(points)), warn=True)
         if self.noise is not None:
             check_positive(self.noise, "noise")
         forget_fit(self)
@@ -71,7 +74,7 @@ class BayesianLinearModel(RegressorMixin, Estimator):
         self._level_sd = bool(self.fit_intercept) * float(np.sqrt(self.noise_ / weights.sum()))
         self.kernel_ = self._kernel = kernel.having(variance=variance, whiten=root if np.ndim(root) else False)
         self.log_marginal_likelihood_ = evidence.log_likelihood(variance, self.noise_)
-        self._train, self._weights = points.copy(), weights
+        self._train, self._weights, self.target_names_ = points.copy(), weights, names
         return self
 
     def _prior_root(self, triangle: Array, rows: float, numbers: int) -> tuple[Any, float | None]:
@@ -96,8 +99,26 @@ class BayesianLinearModel(RegressorMixin, Estimator):
         return self._level - float(self._means @ self.coef_)
 
     @property
-    def coef_cov_(self) -> Array:
-        return self._spread @ self._spread.T
+    def names_(self) -> list[str]:
+        features = self._kernel.column_names() if self.basis is None else [f"φ{at}" for at in range(len(self.coef_))]
+        return ["Intercept", *features] if self.fit_intercept else features
+
+    @property
+    def standard_errors_(self) -> Array:
+        return np.linalg.norm(self._root, axis=1)
+
+    @property
+    def covariance_(self) -> Array:
+        return self._root @ self._root.T
+
+    @property
+    def _root(self) -> Array:
+        """Of the covariance. The intercept is the level at the features' means, less their part in it."""
+        if not self.fit_intercept:
+            return self._spread
+        return np.vstack(
+            [np.append(-self._means @ self._spread, self._level_sd), np.pad(self._spread, ((0, 0), (0, 1)))]
+        )
 
     @property
     def prior_(self) -> Any:
@@ -137,30 +158,31 @@ class BayesianLinearModel(RegressorMixin, Estimator):
         require_memory(24 * len(mean) ** 2, f"The covariance of {len(mean):,} points", "Ask for sds or draws instead.")
         return mean, loadings @ loadings.T + self._level_sd**2 + noise * np.eye(len(mean))
 
-    def summary(self) -> str:
-        """The prior, the noise, and each weight's posterior mean and sd."""
-        check_is_fitted(self)
-        names = self._feature_names()
-        prior = f"variance {self.prior_:.4g}" if not np.ndim(self.prior_) else "a variance for each weight"
-        facts = [
-            ("Prior", f"{prior} ({'learned' if self.prior is None else 'given'})"),
-            ("Noise", f"variance {self.noise_:.4g} ({'learned' if self.noise is None else 'given'})"),
-            ("Log likelihood", f"{self.log_marginal_likelihood_:.6g}"),
-        ]
-        if self.fit_intercept:
-            sd = np.hypot(self._level_sd, np.linalg.norm(self._means @ self._spread))
-            facts.append(("Intercept", f"{self.intercept_:.6g} ± {sd:.3g}"))
-        sds = np.linalg.norm(self._spread, axis=1)
-        facts += [(name, f"{mean:.6g} ± {sd:.3g}") for name, mean, sd in zip(names, self.coef_, sds, strict=True)]
-        width = max(len(name) for name, _ in facts) + 2
-        lines = [f"{name:<{width}}{fact}" for name, fact in facts[:_MOST_LINES]]
-        rest = [f"and {len(facts) - _MOST_LINES:,} more weights, in coef_"] * (len(facts) > _MOST_LINES)
-        return "\n".join([type(self).__name__, *lines, *rest])
+    def predict_interval(self, X: Any, level: float = 0.95, *, latent: bool = False) -> tuple[Array, Array]:
+        """The ends of the central interval of each new observation, or with `latent`, of the function."""
+        mean, sd = self.predict(X, return_std=True, latent=latent)
+        lower, upper = normal_intervals(mean, sd, [level])[0]
+        return lower, upper
 
-    def _feature_names(self) -> list[str]:
-        if self.basis is None:
-            return self._kernel.column_names()
-        return [f"φ{at}" for at in range(len(self.coef_))]
+    def summary(self) -> str:
+        """The prior, the noise, and each coefficient's posterior mean and sd."""
+        check_is_fitted(self)
+        names, prior = (
+            self.names_,
+            "a variance for each weight" if np.ndim(self.prior_) else f"variance {self.prior_:.4g}",
+        )
+        means, width = np.append(self.intercept_, self.coef_)[-len(names) :], max(map(len, names))
+        posteriors = zip(names, means, self.standard_errors_, strict=True)
+        lines = [f"{name:<{width}}  {mean:.6g} ± {sd:.3g}" for name, mean, sd in posteriors]
+        if len(lines) > _MOST_WEIGHTS_SHOWN:
+            lines[_MOST_WEIGHTS_SHOWN:] = [f"and {len(lines) - _MOST_WEIGHTS_SHOWN:,} more, in coef_"]
+        facts: Facts = {
+            "Prior": f"{prior} ({'learned' if self.prior is None else 'given'})",
+            "Noise": f"variance {self.noise_:.4g} ({'learned' if self.noise is None else 'given'})",
+            "Coefficients": lines,
+            "Log likelihood": f"{self.log_marginal_likelihood_:,.2f}",
+        }
+        return summarize(self, "Bayesian linear model", counted(np.count_nonzero(self._weights), "row"), facts)
 
     def sample_functions(self, n: int | None = None, random_state: Any = None) -> Function:
         """A posterior draw, as a function that can be called anywhere. With `n`, it has a column for each draw."""

@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import unique_labels
 
 from mercer.inputs import Array, as_row_values, as_targets
 from mercer.plot.canvas import GUIDE, INK, axes_for, colour_bar, dots, key, name_of, one_a_row, plain
-from mercer.plot.sections import normal_intervals
+from mercer.stats.intervals import normal_intervals
 
 LEVELS = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 _MOST_WRITTEN_CLASSES, _MOST_NAMED_CLASSES, _LONGEST_NAME = 10, 40, 20

@@ -9,7 +9,8 @@ from mercer.inputs import Array, Column, as_points, as_row_values, as_targets
 from mercer.kernels import Kernel
 from mercer.kernels.parameters import show
 from mercer.plot.canvas import INK, axes_for, dots, key, name_of, one_a_row, palette, plain, tidy_ticks
-from mercer.plot.sections import Section, intervals, normal_intervals
+from mercer.plot.sections import Section
+from mercer.stats.intervals import central_intervals, normal_intervals, predicts_sd
 from mercer.stats.variograms import Variogram
 
 
@@ -29,9 +30,10 @@ def fit(
     as a share of their range.
     """
     line = Section(model, X, column, 1, 1000, margin)
-    mean, ends = one_a_row(model.predict(line.rows), len(line.rows), "The target"), intervals(model, line.rows, [level])
+    mean = one_a_row(model.predict(line.rows), len(line.rows), "The target")
+    ends = central_intervals(model, line.rows, [level]).reshape(2, -1) if predicts_sd(model) else None
     data = None if y is None else (line.sites[0], one_a_row(y, len(line.points), "y"))
-    ax = _banded(axes_for(ax), line.axes[0], mean, None if ends is None else ends.reshape(2, -1), level, data)
+    ax = _banded(axes_for(ax), line.axes[0], mean, ends, level, data)
     target = name_of(y, (getattr(model, "target_names_", None) or [""])[0])
     ax.set(xlabel=plain(line.names[0]), ylabel=plain(target))
     return ax

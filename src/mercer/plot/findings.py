@@ -17,10 +17,11 @@ from mercer.plot import checks
 from mercer.plot.classes import decision_regions
 from mercer.plot.curves import fit
 from mercer.plot.held_out import HeldOut
-from mercer.plot.sections import Section, predicts_sd, read
+from mercer.plot.sections import Section, read
 from mercer.plot.surfaces import maps
 from mercer.plot.words import number
 from mercer.stats import scores
+from mercer.stats.intervals import predicts_sd
 
 _WIDE, _NARROW = (10.5, 4.4), (3.8, 3.6)
 _MOST_PROFILES = 6

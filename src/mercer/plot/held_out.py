@@ -10,8 +10,11 @@ from sklearn.utils import _safe_indexing
 
 from mercer.engine.progress import tick
 from mercer.inputs import Array, MercerWarning
+from mercer.models.linear.measurement_error import MeasurementErrorModel
 from mercer.plot.checks import LEVELS
-from mercer.plot.sections import intervals, normal_intervals, predicts_sd, read
+from mercer.plot.sections import read
+from mercer.stats.folds import site_folds
+from mercer.stats.intervals import central_intervals, for_prediction, normal_intervals, predicts_sd
 
 _FOLDS = 5
 _MOST_ROWS = 2000  # to predict: beyond this, one fold tells enough
@@ -56,15 +59,9 @@ def _can_leave_one_out(model: Any, X: Any, y: Array) -> bool:
 
 def _by_folds(model: Any, X: Any, y: Array, per_row: dict[str, Array]) -> HeldOut:
     classes = getattr(model, "classes_", None)
-    order = np.random.default_rng(0).permutation(len(y))
-    if classes is not None:
-        # Deal each class round the folds. One with a single row stays in every fit.
-        _, codes, counts = np.unique(y[order], return_inverse=True, return_counts=True)
-        order = order[np.argsort(codes, kind="stable")][counts[np.sort(codes)] > 1]
-    if len(order) < 2:
-        raise ValueError("there are too few rows.")
-    count = max(min(_FOLDS, len(order)), len(order) // _MOST_ROWS)
-    folds = [order[at::count] for at in range(count if len(y) <= _MOST_ROWS else 1)]
+    count = max(min(_FOLDS, len(y)), len(y) // _MOST_ROWS)
+    folds = site_folds(read(model, X)[0], count, 0, None if classes is None else y)
+    folds = folds if len(y) <= _MOST_ROWS else folds[:1]
     found = []
     for fold in folds:
         tick("checking on rows left out")
@@ -72,7 +69,9 @@ def _by_folds(model: Any, X: Any, y: Array, per_row: dict[str, Array]) -> HeldOu
         fitted = clone(model).fit(_safe_indexing(X, rest), y[rest], **_at(per_row, rest))
         found.append(_predictions(fitted, _safe_indexing(X, fold), classes, _at(per_row, fold)))
     joined = {name: np.concatenate([one[name] for one in found], -1 if name == "ends" else 0) for name in found[0]}
-    method = f"The rows were dealt at random into {count} folds, and each was predicted by a new fit to the others."
+    method = (
+        f"The rows were dealt at random into {len(folds)} folds, and each was predicted by a new fit to the others."
+    )
     if len(folds) == 1:
         method = f"{len(folds[0]):,} rows were chosen at random, and predicted by a new fit to the others."
     return HeldOut(method, np.concatenate(folds), **joined)
@@ -88,9 +87,9 @@ def _predictions(model: Any, X: Any, classes: Array | None, per_row: dict[str, A
         if hasattr(model, "predict_proba"):
             found["probabilities"] = model.predict_proba(X) @ (model.classes_[:, None] == classes)
         return found
-    if not predicts_sd(model):
+    if not predicts_sd(model) or isinstance(model, MeasurementErrorModel):  # whose sd is only that of its plane
         return {"predicted": np.ravel(model.predict(X))}
-    known = {name: per_row[name] for name in ("exposure", "relative_noise") if name in per_row}
+    known = for_prediction(model, per_row)
     mean, sd = map(np.ravel, model.predict(X, return_std=True, **known))
-    ends = np.asarray(intervals(model, X, LEVELS, **known)).reshape(len(LEVELS), 2, -1)
+    ends = central_intervals(model, X, LEVELS, (mean, sd), **known).reshape(len(LEVELS), 2, -1)
     return {"predicted": mean, "sd": sd, "ends": ends}

@@ -1,15 +1,12 @@
-"""Lines and planes through a model's inputs, and what it predicts along them."""
+"""Lines and planes through a model's inputs."""
 
-from inspect import signature
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from mercer.domains.base import tensor_points
 from mercer.inputs import Array, Column, Schema, as_points
 from mercer.models.linear.design import as_frame
-from mercer.stats.scores import require_level
 
 
 class Section:
@@ -48,32 +45,6 @@ def read(model: Any, X: Any) -> tuple[Array, Schema]:
     if not len(points):
         raise ValueError("X has no rows, so there is nothing to plot.")
     return points, schema
-
-
-def predicts_sd(model: Any) -> bool:
-    return "return_std" in signature(model.predict).parameters
-
-
-def intervals(model: Any, X: Any, levels: Any, **per_row: Array) -> Array | None:
-    """The ends of the central intervals for new observations, as (levels, 2, rows), if the model has any."""
-    if hasattr(model, "predict_quantiles"):
-        return model.predict_quantiles(X, _tails(levels).ravel(), **per_row).T.reshape(len(levels), 2, -1)
-    if hasattr(model, "prediction_band"):
-        return np.array([model.prediction_band(X, level, **per_row) for level in levels])
-    if not predicts_sd(model):
-        return None
-    mean, sd = model.predict(X, return_std=True, **per_row)
-    return normal_intervals(mean, sd, levels)
-
-
-def normal_intervals(mean: Array, sd: Array, levels: Any) -> Array:
-    return mean + np.multiply.outer(ndtri(_tails(levels)), sd)
-
-
-def _tails(levels: Any) -> Array:
-    for level in levels:
-        require_level(level)
-    return (1 + np.outer(levels, [-1, 1])) / 2
 
 
 def _positions(schema: Schema, columns: Column | list[Column] | None, width: int) -> list[int]:

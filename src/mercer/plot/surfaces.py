@@ -15,7 +15,8 @@ from mercer.domains.base import tensor_points
 from mercer.inputs import Array, Column, as_points
 from mercer.models.gp.box_cox import BoxCoxGP
 from mercer.plot.canvas import INK, axes_for, colour_bar, dots, one_a_row, plain, tidy_ticks
-from mercer.plot.sections import Section, predicts_sd
+from mercer.plot.sections import Section
+from mercer.stats.intervals import predicts_sd
 
 _MOST_SITES = 5000  # more would hide the map
 _MOST_STRETCH = 4  # sides that differ by more are taken to be in different units
@@ -145,13 +146,5 @@ def frame(ax: Axes, x: Array, y: Array) -> None:
 
 def _mark(ax: Axes, x: Array, y: Array) -> None:
     if len(x) <= _MOST_SITES:
-        dots(
-            ax,
-            x,
-            y,
-            crowd=len(x) ** 2 // 20,
-            color="white",
-            edgecolors=INK,
-            alpha=0.85,
-            linewidths=0.3 * (len(x) < 1000),
-        )
+        outline = {"edgecolors": INK, "linewidths": 0.3 if len(x) < 1000 else 0}
+        dots(ax, x, y, crowd=len(x) ** 2 // 20, color="white", alpha=0.85, **outline)

@@ -1,4 +1,4 @@
-"""Cross-validation that holds out whole blocks of space."""
+"""Folds for cross-validation that hold out whole sites, or whole blocks of space."""
 
 from collections.abc import Iterator
 from heapq import heapreplace
@@ -14,6 +14,29 @@ from mercer.kernels.spatial.globe import EARTH_RADIUS, in_space
 from mercer.solvers.sites import distinct_rows
 
 _BLOCKS_PER_FOLD = 5
+_LEAST_SITES_PER_FOLD = 4  # Fewer distinct inputs are the levels of an experiment, which new rows will share.
+
+
+def site_folds(points: Array, count: int, seed: int, classes: Array | None = None) -> list[Array]:
+    """The rows of each random fold. Those with equal inputs stay together, or one would give the other away.
+
+    Each of the `classes` is spread over the folds. One that is found at a single site is in none, so every fit has it.
+    """
+    first, sites = distinct_rows(points)
+    if len(first) < _LEAST_SITES_PER_FOLD * count:
+        first = sites = np.arange(len(points))
+    # Sorting by first row makes the folds independent of how sites are numbered.
+    order = np.random.default_rng(seed).permutation(np.argsort(first))
+    if classes is not None:
+        codes = np.unique(classes, return_inverse=True)[1]
+        class_of, site_of = np.unique([codes, sites], axis=1)
+        order = order[~np.isin(order, site_of[np.bincount(class_of)[class_of] == 1])]
+        order = order[np.argsort(codes[first[order]], kind="stable")]
+    if len(order) < 2:
+        raise ValueError("There are too few rows to hold any out.")
+    folds = np.full(len(first), -1)
+    folds[order] = np.arange(len(order)) % count
+    return [np.flatnonzero(folds[sites] == fold) for fold in range(min(count, len(order)))]
 
 
 class SpatialKFold(BaseCrossValidator):

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from mercer.inputs import Array
 from mercer.stats import scores
+from mercer.stats.intervals import is_gaussian, predicts_sd
 
 _NAMES = ("mae", "rmse", "crps", "interval_score", "coverage", "log_score")
 _QUANTILES, _KNOTS = 256, 24
@@ -31,7 +31,7 @@ class Scorer:
         scores.require_level(self.level)
 
     def __call__(self, model: Any, X: Any, y: Any, *, exposure: Any = None) -> float:
-        return _Forecast(model, X, y, self.level, exposure).signed(self.name)
+        return _Forecast(model, X, y, self.level, exposure=exposure).signed(self.name)
 
     def get_metadata_routing(self) -> MetadataRequest:
         """Asks scikit-learn for the test rows' exposure."""
@@ -40,9 +40,12 @@ class Scorer:
         return request
 
 
-def all_scores(model: Any, X: Any, y: Any, *, exposure: Any = None) -> dict[str, float]:
-    """Every score from one prediction, signed and named as scikit-learn's are: for `cross_validate(scoring=...)`."""
-    forecast = _Forecast(model, X, y, 0.95, exposure)
+def all_scores(model: Any, X: Any, y: Any, **per_row: Any) -> dict[str, float]:
+    """Every score from one prediction, signed and named as scikit-learn's are: for `cross_validate(scoring=...)`.
+
+    `per_row` goes to the model's `predict`, as `exposure=` or `noise=`.
+    """
+    forecast = _Forecast(model, X, y, 0.95, **per_row)
     return {"neg_" * (name != "coverage") + name: forecast.signed(name) for name in _NAMES}
 
 
@@ -62,37 +65,37 @@ def _common_exposure(model: Any) -> float | None:
 class _Forecast:
     """Gaussian with the predicted mean and sd, unless the model has intervals, quantiles and a density that are not."""
 
-    def __init__(self, model: Any, X: Any, y: Any, level: float, exposure: Any) -> None:
+    def __init__(self, model: Any, X: Any, y: Any, level: float, exposure: Any = None, **per_row: Any) -> None:
         while hasattr(model, "best_estimator_") or isinstance(model, Pipeline):
             if isinstance(model, Pipeline):
                 model, X = model[-1], model[:-1].transform(X) if len(model) > 1 else X
             else:
                 model = model.best_estimator_
         self._model, self._X, self._y, self._level = model, X, np.asarray(y), level
-        self._gaussian = not hasattr(model, "predict_quantiles") or getattr(model, "likelihood_", True) is None
+        self._gaussian = not hasattr(model, "predict_quantiles") or is_gaussian(model)
         exposure = _common_exposure(model) if exposure is None else exposure
-        self._exposed = {} if exposure is None else {"exposure": exposure}
+        self._per_row = per_row if exposure is None else per_row | {"exposure": exposure}
 
     def signed(self, name: str) -> float:
         return getattr(self, name)() * (1 if name == "coverage" else -1)
 
     @cached_property
     def _mean(self) -> Array:
-        return self._model.predict(self._X, **self._exposed)
+        return self._model.predict(self._X, **self._per_row)
 
     @cached_property
     def _normal(self) -> tuple[Array, Array, Array]:
-        if "return_std" not in signature(self._model.predict).parameters:
+        if not predicts_sd(self._model):
             raise TypeError(f"{type(self._model).__name__} predicts no sd, so only mae and rmse can score it.")
-        mean, sd = self._model.predict(self._X, return_std=True, **self._exposed)
+        mean, sd = self._model.predict(self._X, return_std=True, **self._per_row)
         return self._y, mean, sd
 
     @cached_property
     def _interval(self) -> tuple[Array, Array, Array]:
         """y, with the mean and sd of the Gaussian that has the model's central interval."""
-        if self._gaussian:
+        if is_gaussian(self._model):
             return self._normal
-        lower, upper = self._model.predict_interval(self._X, self._level, **self._exposed)
+        lower, upper = self._model.predict_interval(self._X, self._level, **self._per_row)
         return self._y, (lower + upper) / 2, (upper - lower) / 2 / ndtri((1 + self._level) / 2) * (1 + 1e-12)
 
     def mae(self) -> float:
@@ -118,12 +121,12 @@ class _Forecast:
     def _quantiles(self, levels: Array) -> Array:
         """Each takes a search. Those of counts mostly coincide, and others are smooth in the level's normal score."""
         knots = np.linspace(ndtri(levels[0]), ndtri(levels[-1]), _KNOTS)
-        some = self._model.predict_quantiles(self._X, ndtr(knots), **self._exposed)
+        some = self._model.predict_quantiles(self._X, ndtr(knots), **self._per_row)
         if (some == np.floor(some)).all() or not np.isfinite(some).all():
-            return self._model.predict_quantiles(self._X, levels, **self._exposed)
+            return self._model.predict_quantiles(self._X, levels, **self._per_row)
         return CubicSpline(knots, some, axis=-1)(ndtri(levels))
 
     def log_score(self) -> float:
         if self._gaussian:
             return scores.log_score(*self._normal)
-        return -float(np.mean(self._model.log_density(self._X, self._y, **self._exposed)))
+        return -float(np.mean(self._model.log_density(self._X, self._y, **self._per_row)))

@@ -22,7 +22,8 @@ from mercer.models.base import Estimator, as_kernel, forget_fit, remember_column
 from mercer.models.cox.covariates import as_covariates, covariate_at
 from mercer.models.cox.windows import Cells, Window
 from mercer.models.gp import GPRegressor
-from mercer.models.gp.summary import describe_solver, describe_trend, tabulate
+from mercer.models.gp.summary import describe_solver, describe_trend
+from mercer.models.summary import counted, kernel_lines, summarize
 from mercer.solvers import Solver
 from mercer.spaces.functions import Function
 
@@ -51,7 +52,8 @@ class CoxProcess(Estimator):
 
     Attributes
     ----------
-    intercept_, coef_, coef_se_ : the effects on log λ, in the order of `covariate_names_`, and their standard errors.
+    coef_, intercept_ : the effects on log λ.
+    names_, standard_errors_ : of all coefficients, intercept first.
     function_ : the posterior mean of log λ.
     regressor_ : the model of the cells' counts.
     kernel_, window_, resolution_
@@ -90,13 +92,8 @@ class CoxProcess(Estimator):
             regressor = self._fit_counts(cells, events, covariates, schema)
         forget_fit(self)
         remember_columns(self, schema)
-        self.regressor_, self.window_, self.resolution_, self._times = (
-            regressor,
-            window.place,
-            cells.sides,
-            window.times,
-        )
-        self._covariates, self._events = covariates, len(events)
+        self.regressor_, self.window_, self.resolution_ = regressor, window.place, cells.sides
+        self._times, self._covariates, self._events = window.times, covariates, len(events)
         return self
 
     def _cells_for(self, window: Window, events: Array) -> Cells:
@@ -160,20 +157,20 @@ class CoxProcess(Estimator):
         return self._fitted.trend_coef_[1:]
 
     @property
-    def coef_se_(self) -> Array:
-        return self._fitted.trend_se_[1:]
+    def standard_errors_(self) -> Array:
+        return self._fitted.trend_se_
 
     @property
-    def covariate_names_(self) -> list[str]:
+    def names_(self) -> list[str]:
         check_is_fitted(self)
-        return list(self._covariates)
+        return ["Intercept", *self._covariates]
 
     @property
     def function_(self) -> Function:
         mean, covariates, schema = self._fitted.function_, self._covariates, self.schema_
         return Function(lambda X: mean(_table(X, covariates, schema)), schema)
 
-    def predict(self, X: Any, return_std: bool = False, latent: bool = False) -> Any:
+    def predict(self, X: Any, return_std: bool = False, *, latent: bool = False) -> Any:
         """The posterior mean of λ at points or on a `Grid`, and on request its sd. With `latent`, those of log λ."""
         if latent:
             return self._fitted.predict(self._at(X), return_std, latent=True)
@@ -181,10 +178,10 @@ class CoxProcess(Estimator):
         mean = np.exp(centre + spread**2 / 2)
         return (mean, mean * np.sqrt(np.expm1(spread**2))) if return_std else mean
 
-    def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Array, Array]:
-        """The ends of the central interval of λ."""
-        lower, upper = np.exp(self._fitted.predict_interval(self._at(X), level, latent=True))
-        return lower, upper
+    def predict_interval(self, X: Any, level: float = 0.95, *, latent: bool = False) -> tuple[Array, Array]:
+        """The ends of the central interval of λ, or with `latent`, of log λ."""
+        lower, upper = self._fitted.predict_interval(self._at(X), level, latent=True)
+        return (lower, upper) if latent else (np.exp(lower), np.exp(upper))
 
     def exceedance(self, X: Any, threshold: Any) -> Array:
         """The probability that λ is above a threshold, or one for each point."""
@@ -234,13 +231,13 @@ class CoxProcess(Estimator):
         facts = {
             "Window": [repr(cells.window)],
             "Cells": [f"{len(cells.sizes):,}, with sides {show(self.resolution_, 4)}"],
-            "Field": gp.kernel_.expression(4).replace(" + ", "\n+ ").splitlines() if field else ["none"],
+            "Field": kernel_lines(gp.kernel_) if field else ["none"],
             "Log intensity": describe_trend(gp, gp._trend.names),
             "Expected count": [f"{self.expected_count():,.1f}"],
             "Solver": describe_solver(gp._posterior, sds=True) * field,
         }
         kind = "Log-Gaussian Cox" if field else "Poisson"
-        return tabulate(f"{kind} process, from {self._events:,} event{'s' * (self._events != 1)}", facts)
+        return summarize(self, f"{kind} process", counted(self._events, "event"), facts)
 
     def _at(self, X: Any) -> pd.DataFrame:
         if isinstance(X, Grid):

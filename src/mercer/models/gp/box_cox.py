@@ -75,7 +75,7 @@ class BoxCoxGP(RegressorMixin, Estimator):
         check_is_fitted(self)
         return self.regressor_.function_
 
-    def predict(self, X: Any, return_std: bool = False, latent: bool = False) -> Any:
+    def predict(self, X: Any, return_std: bool = False, *, latent: bool = False) -> Any:
         """The mean of a new y, and on request its sd. `latent` leaves out the noise, which lowers the mean too."""
         centre, spread = self._normal(X, latent)
         if self.power_:
@@ -91,17 +91,17 @@ class BoxCoxGP(RegressorMixin, Estimator):
             sd = mean * np.sqrt(np.expm1(spread**2))
         return (mean, sd) if return_std else mean
 
-    def predict_quantiles(self, X: Any, levels: Any, latent: bool = False) -> Array:
+    def predict_quantiles(self, X: Any, levels: Any, *, latent: bool = False) -> Array:
         """The quantiles of a new y, with a column for each level if there are several. 0.5 gives the median."""
         if not np.all(np.greater(levels, 0) & np.less(levels, 1)) or np.ndim(levels) > 1:
             raise ValueError(f"levels must lie between 0 and 1, such as [0.05, 0.5, 0.95], not {levels!r}.")
         centre, spread = self._normal(X, latent)
         return self._back(centre + np.multiply.outer(ndtri(levels), spread)).T
 
-    def predict_interval(self, X: Any, level: float = 0.95, latent: bool = False) -> tuple[Array, Array]:
+    def predict_interval(self, X: Any, level: float = 0.95, *, latent: bool = False) -> tuple[Array, Array]:
         """The lower and upper ends of the central interval."""
         require_level(level)
-        lower, upper = self.predict_quantiles(X, [(1 - level) / 2, (1 + level) / 2], latent).T
+        lower, upper = self.predict_quantiles(X, [(1 - level) / 2, (1 + level) / 2], latent=latent).T
         return lower, upper
 
     def log_density(self, X: Any, y: Any) -> Array:

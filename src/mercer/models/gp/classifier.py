@@ -10,12 +10,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from mercer.engine.progress import progress
 from mercer.inference.likelihoods import Bernoulli
-from mercer.inputs import Array, as_points, as_weights
+from mercer.inputs import Array, as_points, as_weights, target_names
 from mercer.kernels import Kernel
 from mercer.kernels.base import read_points
 from mercer.models.base import Estimator, forget_fit, remember_columns
 from mercer.models.gp.regressor import GPRegressor
 from mercer.models.labels import as_classes
+from mercer.models.summary import title
 from mercer.solvers import Solver
 from mercer.spaces.functions import Expansion
 
@@ -71,6 +72,7 @@ class GPClassifier(ClassifierMixin, Estimator):
         forget_fit(self)
         remember_columns(self, schema)
         self.classes_, self.estimators_, self.power_ = classes[present], fits, power
+        self.target_names_ = target_names(y)
         return self
 
     def predict_log_proba(self, X: Any) -> Array:
@@ -92,7 +94,8 @@ class GPClassifier(ClassifierMixin, Estimator):
         check_is_fitted(self)
         others = self.classes_[0] if len(self.estimators_) == 1 else "the rest"
         pairs = zip(self.classes_[-len(self.estimators_) :], self.estimators_, strict=True)
-        return "\n\n".join(f"Class {label} against {others}: {fit.summary()}" for label, fit in pairs)
+        parts = [f"Class {label} against {others}: {fit.summary()}" for label, fit in pairs]
+        return "\n\n".join([title(self, "Gaussian process classifier", ""), *parts])
 
     @property
     def kernel_(self) -> Kernel | list[Kernel]:

@@ -17,6 +17,7 @@ from mercer.models.base import Estimator, as_kernel, derived, forget_fit, rememb
 from mercer.models.gp.fitting import JITTERS, with_jitter
 from mercer.models.gp.readings import Entry, atoms_of, learn, noises_of, require_informative, values_of, with_noises
 from mercer.models.gp.regressor import GPRegressor
+from mercer.models.summary import Facts, counted, kernel_lines, summarize
 from mercer.models.trend import Trend
 from mercer.solvers.conditioning import Conditioned
 from mercer.solvers.kriging import Prior
@@ -187,6 +188,14 @@ class FunctionalGP(Estimator):
                 process = self._conditioned or self._prior
                 return mean, atoms.arranged(np.sqrt(process.variances(atoms, self._design(atoms))))
             return (mean, self._covariance(atoms)) if return_cov else mean
+
+    def summary(self) -> str:
+        """The kernel, and the noise of each functional's readings."""
+        check_is_fitted(self)
+        count = sum(len(one.values) for one in self._readings) + (len(self._base._rows) if self._base else 0)
+        noises = ", ".join(f"{np.mean(noise):.4g}" for noise in self.noise_)
+        facts: Facts = {"Kernel": kernel_lines(self.kernel_), "Noise": f"mean variance by functional: {noises}"}
+        return summarize(self, "Gaussian process", counted(count, "reading"), facts)
 
     def _covariance(self, atoms: Atoms) -> Array:
         if self._conditioned:

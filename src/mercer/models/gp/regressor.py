@@ -25,9 +25,10 @@ from mercer.models.gp.fitted import FittedGP
 from mercer.models.gp.fitting import Fitting, Problem, conditioned
 from mercer.models.gp.latent import LatentFitting
 from mercer.models.gp.link import Link, as_exposure, require_suited
-from mercer.models.gp.summary import fixed_values, summarize
+from mercer.models.gp.summary import describe
 from mercer.models.gp.varying_noise import learn_with_noise, noise_by_output, varying_variances
 from mercer.models.observations import Merged, Observations
+from mercer.models.summary import fixed_values
 from mercer.models.trend import covariates, with_drift
 from mercer.solvers import Solver
 from mercer.spaces.functionals import Functional
@@ -339,6 +340,4 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
     def summary(self) -> str:
         """The kernel, noise, trend and solver, and how accurate any approximation is."""
         check_is_fitted(self)
-        text = summarize(self, self._posterior, int(np.sum(self._rows.weights > 0)), self._fixed, self._trend.names)
-        added = np.average(self._input_effects[:, 1], weights=self._rows.weights)
-        return text + f"\nErrors in X     add a variance of {added:.4g} to the average row" * bool(added)
+        return describe(self)

@@ -1,36 +1,22 @@
 """A fitted Gaussian process in words."""
 
-import textwrap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mercer.kernels import Kernel, Learn
 from mercer.kernels.parameters import show
+from mercer.models.summary import counted_rows, kernel_lines, summarize
 from mercer.solvers.posterior import Posterior
 
 if TYPE_CHECKING:
     from mercer.models.gp.regressor import GPRegressor
 
-_WIDTH, _INDENT = 110, 16
 
-
-def fixed_values(kernel: Kernel | None, noise: float | Learn | None) -> list[str]:
-    """The names of the parameters that were given as numbers, and so were not learned."""
-    names = []
-    for leaf in kernel.leaves() if kernel else ():
-        given = [name for name in leaf.parameters() if not isinstance(getattr(leaf, name), Learn | None)]
-        names += [f"{name}={show(getattr(leaf, name), 4)} in {type(leaf).__name__}" for name in given]
-    return names + ["the noise"] * isinstance(noise, float)
-
-
-def summarize(gp: "GPRegressor", posterior: Posterior, rows: int, fixed: list[str], trend: list[str]) -> str:
-    schema, sites = gp.schema_, len(posterior.sites)
-    counted = f"{rows:,} row{'s' * (rows != 1)}" + f" at {sites:,} distinct site{'s' * (sites != 1)}" * (sites != rows)
-    of = f" for {', '.join(gp.target_names_)}" if gp.target_names_ else ""
+def describe(gp: "GPRegressor") -> str:
+    posterior, fixed, trend = gp._posterior, gp._fixed, gp._trend.names
+    from_inputs = np.average(gp._input_effects[:, 1], weights=gp._rows.weights)
     facts = {
-        "Inputs": [", ".join(map(schema.label, range(schema.width)))],
-        "Kernel": gp.kernel_.expression(4).replace(" + ", "\n+ ").splitlines(),
+        "Kernel": kernel_lines(gp.kernel_),
         "Noise": [_noise(gp, posterior)] * (not gp._link),
         "Likelihood": gp._link.describe() if gp._link else [],
         "Target scales": [show(gp.target_scale_, 4)] * (len(gp.target_scale_) > 1),
@@ -39,16 +25,11 @@ def summarize(gp: "GPRegressor", posterior: Posterior, rows: int, fixed: list[st
         "Trend": describe_trend(gp, trend),
         "Solver": describe_solver(posterior, sds=True),
         "Log likelihood": [f"{gp.log_marginal_likelihood_:,.2f}" + " (restricted)" * bool(trend)],
+        "Errors in X": [f"add a variance of {from_inputs:.4g} to the average row"] * bool(from_inputs),
     }
-    return tabulate(f"Gaussian process{of}, from {counted}", facts)
-
-
-def tabulate(title: str, facts: dict[str, list[str]]) -> str:
-    lines = [title, ""]
-    for name, entries in facts.items():
-        wrapped = [line for entry in entries for line in textwrap.wrap(entry, _WIDTH - _INDENT, subsequent_indent="  ")]
-        lines += [f"{'' if at else name:<{_INDENT}}{line}" for at, line in enumerate(wrapped)]
-    return "\n".join(lines)
+    return summarize(
+        gp, "Gaussian process", counted_rows(int(np.sum(gp._rows.weights > 0)), len(posterior.sites)), facts
+    )
 
 
 def describe_solver(posterior: Posterior, sds: bool) -> list[str]:

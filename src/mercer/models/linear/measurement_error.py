@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from mercer.inputs import Array, Schema, as_points, as_weights, warn
+from mercer.inputs import Array, Schema, as_points, as_weights, target_names, warn
 from mercer.linalg.least_squares import least_squares
 from mercer.models.linear import error_sources
 from mercer.models.linear.base import LinearEstimator, require_rows
@@ -13,6 +13,7 @@ from mercer.models.linear.design import Design, as_response, plain_design
 from mercer.models.linear.errors_in_variables import Cloud, Standardiser, fit_likelihood, fit_moments, shared_shape_fit
 from mercer.models.linear.estimates import JointTest
 from mercer.models.linear.report import coefficient_text, report
+from mercer.models.summary import counted, title
 
 _UNIDENTIFIED = """\
 The data alone cannot tell the slope. Say how noisy the inputs are, in exactly one of these ways{given}.
@@ -101,8 +102,8 @@ class MeasurementErrorModel(LinearEstimator):
         self.goodness_of_fit_, self.york_standard_errors_ = test, None
         if y_noise is not None and plane.york_root is not None:
             self.york_standard_errors_ = standard.estimates(plane.coefficients, plane.york_root, dof).errors
-        self._method = f"{readings.method}, on {counts.sum():,.10g} {'rows' if groups is None else 'units'}"
-        self._design = design
+        self._method, self._source = readings.method, counted(counts.sum(), "row" if groups is None else "unit")
+        self._design, self.target_names_ = design, target_names(y)
         self._estimates = standard.estimates(plane.coefficients, plane.root * np.sqrt(scale), dof)
         if y_noise is not None and test and test.pvalue < 1e-4:
             warn(_TOO_SCATTERED)
@@ -125,6 +126,7 @@ class MeasurementErrorModel(LinearEstimator):
         table.insert(0, "naive", np.append([self.naive_intercept_] * intercept, self.naive_coef_))
         noises = zip([*self.names_[intercept:], "y"], [*self.x_noise_, self.y_noise_], strict=True)
         facts = {
+            "Fitted by": self._method,
             "Mean error variances": ", ".join(f"{name}: {noise:.4g}" for name, noise in noises),
             "Goodness of fit": str(test or "no test, as the scatter about the plane was not known beforehand"),
         }
@@ -134,7 +136,8 @@ class MeasurementErrorModel(LinearEstimator):
             facts["  times √(χ² / dof)"] = ", ".join(f"{error:.6g}" for error in york * np.sqrt(test.statistic))
             notes[0] += " York's standard errors run low when X is very noisy; those in the table allow for that."
             notes += [_TOO_SCATTERED] * (test.pvalue < 0.01)
-        return report(self._method, coefficient_text(table, self._estimates.dof, level), facts, notes)
+        heading = title(self, "Linear model with errors in X", self._source)
+        return report(heading, coefficient_text(table, self._estimates.dof, level), facts, notes)
 
     def _readings(
         self, values: Array, counts: Array, schema: Schema, x_noise: Any, y_noise: Any, correlation: Any, groups: Any

@@ -8,7 +8,7 @@ from scipy.special import chdtri, ndtri
 
 from mercer.engine.progress import progress
 from mercer.inference.likelihoods import Gaussian, Likelihood, StudentT
-from mercer.inputs import Array, as_row_values, as_seed, as_weights, require_finite, warn
+from mercer.inputs import Array, as_row_values, as_seed, as_weights, require_finite, target_names, warn
 from mercer.kernels import Kernel, Learn
 from mercer.models.base import as_kernel, as_solver
 from mercer.models.linear.anova import all_effects, anova_table
@@ -119,7 +119,7 @@ class LinearModel(LinearEstimator):
         self._estimates = Estimates(
             fit.solution.coefficients, root, fit.dof, correlation.rivals if correlation else None
         )
-        self._constant = design.constant_term(rows.columns)
+        self._constant, self.target_names_ = design.constant_term(rows.columns), target_names(y)
         if self.dependent_:
             warn(dependence_note(self.dependent_))
         return self
@@ -212,11 +212,16 @@ class LinearModel(LinearEstimator):
         low, high = self._fitted().combined(self._rows(X)).interval(level)
         return self._new_responses(low, None, exposure).mean, self._new_responses(high, None, exposure).mean
 
-    def prediction_band(
-        self, X: Any, level: float = 0.95, *, relative_noise: Any = None, exposure: Any = None
+    def predict_interval(
+        self, X: Any, level: float = 0.95, *, latent: bool = False, relative_noise: Any = None, exposure: Any = None
     ) -> tuple[Array, Array]:
-        """The interval for a new response at each row. Only a Gaussian's allows for the error in β."""
+        """The interval for a new response at each row, or if `latent`, for β₀ + x · β.
+
+        Of new responses, only a Gaussian's interval allows for the error in β.
+        """
         at = self._fitted().combined(self._rows(X))
+        if latent:
+            return at.interval(level)
         new = self._with_kernel(X, self._new_responses(at.values, relative_noise, exposure))
         return at.interval(level, new.sd**2) if isinstance(new.likelihood, Gaussian) else new.interval(level)
 

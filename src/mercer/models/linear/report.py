@@ -5,11 +5,11 @@ import textwrap
 import numpy as np
 import pandas as pd
 
+from mercer.models.summary import Facts, tabulate
 
-def report(title: str, table: str, facts: dict[str, str], notes: list[str]) -> str:
-    width = max(map(len, facts))
-    listed = "\n".join(f"{name:<{width}}  {fact}" for name, fact in facts.items())
-    return "\n\n".join([title, table, listed, *(textwrap.fill(note, 100) for note in notes)])
+
+def report(title: str, table: str, facts: Facts, notes: list[str]) -> str:
+    return "\n\n".join([tabulate(f"{title}\n\n{table}", facts), *(textwrap.fill(note, 110) for note in notes)])
 
 
 def coefficient_text(table: pd.DataFrame, dof: float, level: float) -> str:

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mercer.models.gp.summary import fixed_values
 from mercer.models.linear.anova import all_effects
 from mercer.models.linear.report import coefficient_text, report
+from mercer.models.summary import counted, fixed_values, kernel_lines, title
 
 if TYPE_CHECKING:
     from mercer.models.linear.model import LinearModel
@@ -14,14 +14,12 @@ if TYPE_CHECKING:
 
 def summarize(model: "LinearModel", level: float) -> str:
     table = model.coefficients(level)
-    fit, facts = model._fit, {}
-    exact = np.isfinite(fit.dof)
-    facts["Rows"] = f"{fit.count:,.10g}, leaving {model.dof_:,.10g} degrees of freedom"
+    fit, exact = model._fit, np.isfinite(model._fit.dof)
+    facts: dict[str, str | list[str]] = {"Formula": model.formula or "", "Degrees of freedom": f"{model.dof_:,.10g}"}
     if correlation := model._correlation:
-        facts["Kernel"] = correlation.kernel.expression(4)
+        facts["Kernel"] = kernel_lines(correlation.kernel)
         facts["Noise"] = f"variance {correlation.noise:.4g}"
-        if fixed := fixed_values(model.kernel, model._noise()):
-            facts["Fixed"] = ", ".join(fixed)
+        facts["Fixed"] = ", ".join(fixed_values(model.kernel, model._noise()))
         facts["Solver"] = correlation.method
     elif exact or fit.log_sigma_error is not None:
         low, high = model.sigma_interval(level)
@@ -45,9 +43,9 @@ def summarize(model: "LinearModel", level: float) -> str:
         )
     if (estimates := model._estimates).rivals is not None:
         facts["Degrees of freedom of t"] = ", ".join(f"{dof:.3g}" for dof in np.ravel(estimates.dofs()))
-    title = fit.method + (f": {model.formula}" if model.formula else "")
+    heading = title(model, fit.method, counted(fit.count, "row"))
     notes = [dependence_note(model.dependent_)] if model.dependent_ else []
-    return report(title, coefficient_text(table, np.min(model._estimates.dofs()), level), facts, notes)
+    return report(heading, coefficient_text(table, np.min(model._estimates.dofs()), level), facts, notes)
 
 
 def dependence_note(names: list[str]) -> str:

@@ -16,6 +16,7 @@ from mercer.linalg.eigen import stable_signs
 from mercer.models.backends import on_its_backend
 from mercer.models.base import Estimator, forget_fit, remember_columns
 from mercer.models.pca.preimages import nearest_points
+from mercer.models.summary import Facts, counted, fixed_values, kernel_lines, listed, summarize
 from mercer.solvers.components import Components, principal_components
 from mercer.spaces.functions import Expansion
 
@@ -86,7 +87,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.eigenvalues_, self.mean_scores_ = found.eigenvalues[kept], means.ravel() * signs
         self.explained_variance_ = self.eigenvalues_ / rows
         self.explained_variance_ratio_ = self.explained_variance_ / max(total, self.explained_variance_.sum(), 1e-300)
-        self.centered_ = center
+        self.centered_, self.n_samples_ = center, rows
         return scores * signs
 
     def transform(self, X: Any) -> Array:
@@ -110,6 +111,18 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         with progress("Finding pre-images"):
             points = nearest_points(functions, mixtures)
         return self.schema_.table(points) if self.schema_.objects else points
+
+    def summary(self) -> str:
+        """The kernel, each component's share of the variance, and the method."""
+        check_is_fitted(self)
+        error = self.eigenvalue_error_
+        facts: Facts = {
+            "Kernel": kernel_lines(self.kernel_),
+            "Fixed": ", ".join(fixed_values(self.kernel, None)),
+            "Variance shares": listed([f"{share:.1%}" for share in self.explained_variance_ratio_]),
+            "Solver": f"{self.solver_}: " + (f"eigenvalues within a share of {error:.1g}" if error else "exact"),
+        }
+        return summarize(self, "Kernel principal components", counted(self.n_samples_, "row"), facts)
 
     @property
     def function_(self) -> Expansion:

@@ -17,9 +17,9 @@ from mercer.kernels.parameters import show
 from mercer.models.backends import on_its_backend
 from mercer.models.base import Estimator, as_kernel, as_solver, forget_fit, remember_columns, reusing
 from mercer.models.gp.fitting import Problem
-from mercer.models.gp.summary import fixed_values, tabulate
 from mercer.models.observations import Merged, Observations
 from mercer.models.ridge.fitting import Fitting, Path
+from mercer.models.summary import counted_rows, fixed_values, kernel_lines, summarize
 from mercer.models.trend import with_drift
 from mercer.solvers import Solver
 from mercer.solvers.posterior import Posterior
@@ -193,18 +193,16 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
     def summary(self) -> str:
         """The kernel, penalty, intercept and solver, and how accurate any approximation is."""
         check_is_fitted(self)
-        schema, rows, sites = self.schema_, int(np.sum(self._rows.weights > 0)), len(self._train)
-        counted = f"{rows:,} row{'s' * (rows != 1)}" + f", {sites:,} of them distinct" * (sites != rows)
-        of = f" for {', '.join(self.target_names_)}" if self.target_names_ else ""
         facts = {
-            "Inputs": [", ".join(map(schema.label, range(schema.width)))],
-            "Kernel": self.kernel_.expression(4).replace(" + ", "\n+ ").splitlines(),
+            "Kernel": kernel_lines(self.kernel_),
             "Fixed": [", ".join(self._fixed)] * bool(self._fixed),
             "Penalty": [f"alpha = {show(self.alpha_, 4)}, {self._reason}"],
             "Intercept": [show(self.intercept_, 6)] * bool(self._trend.names),
             "Solver": self._describe_solver(),
         }
-        return tabulate(f"Kernel ridge{of}, from {counted}", facts)
+        return summarize(
+            self, "Kernel ridge", counted_rows(int(np.sum(self._rows.weights > 0)), len(self._train)), facts
+        )
 
     def _describe_solver(self) -> list[str]:
         if isinstance(fit := self._fits[0], PathFit):

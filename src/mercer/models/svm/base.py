@@ -18,6 +18,7 @@ from mercer.inputs import Array, Schema, as_points, as_seed, warn
 from mercer.kernels import Kernel, Linear
 from mercer.kernels.base import read_points
 from mercer.models.base import Estimator, as_solver, forget_fit, remember_columns, reusing
+from mercer.models.summary import Facts, counted, fixed_values, kernel_lines, summarize
 from mercer.models.svm.examples import Examples
 from mercer.solvers import Dense, LowRank, Solver
 from mercer.solvers.dual import Dual, Solution
@@ -172,14 +173,15 @@ class SupportVectorMachine(Estimator, ABC):
                 f"approximate, on {self.solver_.rank:,} low-rank features, "  # type: ignore[attr-defined]
                 f"which leave out {100 * self.unexplained_:.2g} % of the kernel's variance"
             )
-        facts = {
-            "Kernel": self.kernel_.expression(4),
+        facts: Facts = {
+            "Kernel": kernel_lines(self.kernel_),
+            "Fixed": ", ".join(fixed_values(self.kernel, None)),
             **self._settings(),
-            "Support vectors": f"{len(self.support_):,} of {self.slacks_.shape[-1]:,} rows",
+            "Support vectors": f"{len(self.support_):,}",
             "Solver": method,
             "Duality gap": f"{self.duality_gap_:.2g} of the objective",
         }
-        return "\n".join([type(self).__name__, *(f"{name:<17}{fact}" for name, fact in facts.items())])
+        return summarize(self, type(self).__name__, counted(self.slacks_.shape[-1], "row"), facts)
 
     @abstractmethod
     def _settings(self) -> dict[str, str]:

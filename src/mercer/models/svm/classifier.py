@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from mercer.engine.memory import require_memory
-from mercer.inputs import Array, as_weights
+from mercer.inputs import Array, as_weights, target_names
 from mercer.kernels import Kernel
 from mercer.models.labels import as_classes
 from mercer.models.svm.base import require_number
@@ -89,7 +89,7 @@ class SVC(ClassifierMixin, PenalisedMachine):
         )
 
         with self._fitting(X, schema, codes, weights) as (examples, machines):
-            self.classes_, self.class_weight_ = classes[present], factors[present]
+            self.classes_, self.class_weight_, self.target_names_ = classes[present], factors[present], target_names(y)
             folds = deal(examples.labels)
             machines, duals = self._weighed(
                 machines, _pairs(examples.labels, examples.weights), folds, examples.weights, _mistakes
@@ -155,9 +155,6 @@ class SVC(ClassifierMixin, PenalisedMachine):
     def _scores(self, values: Array) -> Array:
         margins = (_signs(len(self.classes_)) @ values.T).T
         return self._votes(values) + margins / (3 * (np.abs(margins) + 1))
-
-    def _settings(self) -> dict[str, str]:
-        return {"Classes": f"{len(self.classes_)}"} | super()._settings()
 
 
 def _opponents(classes: int) -> list[tuple[int, int]]:

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import column_or_1d
 
-from mercer.inputs import Array, as_targets, as_weights
+from mercer.inputs import Array, as_targets, as_weights, target_names
 from mercer.kernels import Kernel
 from mercer.models.svm.base import require_number
 from mercer.models.svm.penalised import PenalisedMachine
@@ -50,7 +50,7 @@ class SVR(RegressorMixin, PenalisedMachine):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, schema = self._begin(X)
         weights = as_weights(sample_weight, len(X))
-        y = column_or_1d(as_targets(y, len(X)), warn=True)
+        names, y = target_names(y), column_or_1d(as_targets(y, len(X)), warn=True)
         with self._fitting(X, schema, y, weights) as (examples, machines):
             centre, scale = _centre_and_spread(examples.labels, examples.weights)
             self.epsilon_ = _TUBE * scale if self.epsilon is None else require_number("epsilon", self.epsilon, least=0)
@@ -60,6 +60,7 @@ class SVR(RegressorMixin, PenalisedMachine):
             machines, duals = self._weighed(machines, [dual], deal(groups), weights, _distances, scale)
             self._keep(examples, duals, machines.solve(duals), groups, scale)
             self.intercept_ += centre
+            self.target_names_ = names
         return self
 
     def predict(self, X: Any) -> Array:
