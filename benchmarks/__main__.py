@@ -15,6 +15,26 @@ from benchmarks.harness.sides import SideFailed, settings
 
 def main():
     options = parse_options()
+    settings.mercer_only, settings.keep_peers = options.mercer_only, options.keep_peers
+    (run_sweep if options.patterns[:1] == ["sweep"] else run_cases)(options)
+
+
+def run_sweep(options):
+    from benchmarks.sweep import ranking, registry, running
+
+    selected = registry.find_rows(options.patterns[1:])
+    if not selected:
+        sys.exit("No job has such a name and size. See them all with sweep --list.")
+    if options.list:
+        print("\n".join(f"{name}@{rows}" for name, rows in selected))
+        return
+    report.print_machine()
+    results = running.sweep(selected, options.patience, options.one_core)
+    write_json(options.json, [asdict(result) | {"ratio": result.ratio} for result in results])
+    sys.exit(int(ranking.print_ranking(results) > 0))
+
+
+def run_cases(options):
     cases = find_cases(options.patterns)
     if not cases:
         sys.exit("No case has such a name. See them all with --list.")
@@ -22,14 +42,12 @@ def main():
         print("\n".join(cases))
         return
     os.environ[data.FOLDER_VARIABLE] = str(options.data.resolve())
-    settings.mercer_only, settings.keep_peers = options.mercer_only, options.keep_peers
 
     report.print_heading()
     records = []
     for name, rows in cases.items():
         records.extend(run_case(name, rows))
-        if options.json:  # after every case, so that an interrupted run keeps what it has
-            options.json.write_text(json.dumps({"machine": report.machine(), "rows": records}, indent=1))
+        write_json(options.json, records)  # after every case, so that an interrupted run keeps what it has
     verdicts = [record["met"] for record in records]
     print(f"\n{verdicts.count(True)} met, {verdicts.count(False)} missed or failed.")
     sys.exit(int(False in verdicts))
@@ -49,6 +67,11 @@ def run_case(name, rows):
         yield {"case": name, "failed": str(reason), "met": False}
 
 
+def write_json(path, records):
+    if path:
+        path.write_text(json.dumps({"machine": report.machine(), "rows": records}, indent=1))
+
+
 def parse_options():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
@@ -58,7 +81,12 @@ def parse_options():
     add("--keep-peers", type=Path, metavar="FOLDER", help="save the peers' figures here, and reuse them")
     add("--json", type=Path, metavar="FILE", help="also write the results to this file")
     add("--data", type=Path, metavar="FOLDER", default=data.folder(), help="default: %(default)s")
-    return parser.parse_args()
+    add = parser.add_argument_group(
+        "sweep [JOB@ROWS ...]", "time every feature at several sizes, and rank them"
+    ).add_argument
+    add("--patience", type=float, default=3, help="stop a peer at this many times Mercer's time (default: 3)")
+    add("--one-core", action="store_true", help="one thread a side, by processor time: for a busy machine")
+    return parser.parse_intermixed_args()
 
 
 if __name__ == "__main__":

@@ -23,8 +23,20 @@ def machine():
     } | {name: installed[name] for name in _PACKAGES.split() if name in installed}
 
 
-def print_heading():
+def print_machine():
     print(", ".join(f"{key}: {value}" for key, value in machine().items()))
+
+
+def print_table(heading, rows):
+    """A whole table at once, with columns as wide as their cells."""
+    rows = list(rows)
+    widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
+    for cells in [heading, ["-" * width for width in widths], *rows]:
+        _print_line(*cells, widths=widths)
+
+
+def print_heading():
+    print_machine()
     print("\nRatio is the peer's figure divided by Mercer's.\n")
     _print_line(*_COLUMNS)
     _print_line(*("-" * width for width in _COLUMNS.values()))
@@ -47,6 +59,6 @@ def _number(value, digits=4):
     return f"{value:,.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value:.{digits}g}"
 
 
-def _print_line(*cells):
-    padded = (cell.ljust(width) for cell, width in zip(cells, _COLUMNS.values(), strict=True))
+def _print_line(*cells, widths=None):
+    padded = (cell.ljust(width) for cell, width in zip(cells, widths or _COLUMNS.values(), strict=True))
     print(f"| {' | '.join(padded)} |", flush=True)

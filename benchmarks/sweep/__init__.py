@@ -1,0 +1,1 @@
+"""Every estimator, function and command at several sizes, beside its fastest peer."""

@@ -1,0 +1,1 @@
+"""The jobs of the sweep. Every module here is imported, and adds its own."""
