@@ -4,7 +4,9 @@ import difflib
 import warnings
 import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from sys import _getframe
@@ -26,8 +28,23 @@ class MercerWarning(UserWarning):
     """A result was returned, but the user should know something about it."""
 
 
+_quiet = ContextVar("quiet", default=False)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Drop our warnings, as for a trial fit. `warnings.catch_warnings` would drop those of other threads too."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
 def warn(message: str) -> None:
     """Issue a `MercerWarning` that points at the user's own line."""
+    if _quiet.get():
+        return
     package, frame, level = str(Path(__file__).parent), _getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1

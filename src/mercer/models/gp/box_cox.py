@@ -1,6 +1,5 @@
 """A Gaussian process on the logarithm or a power of a positive target."""
 
-import warnings
 from numbers import Real
 from typing import Any, Self
 
@@ -12,7 +11,7 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from mercer.engine.progress import progress
-from mercer.inputs import Array, MercerWarning, as_targets, as_weights, target_names
+from mercer.inputs import Array, as_targets, as_weights, quietly, target_names
 from mercer.kernels.base import read_points
 from mercer.models.base import Estimator, forget_fit, remember_columns
 from mercer.models.gp.regressor import GPRegressor
@@ -161,6 +160,6 @@ def _likeliest_power(regressor: GPRegressor, X: Any, y: Array, weights: Array) -
     def loss(power: float) -> float:
         return -clone(regressor).fit(X, boxcox(y, power), weights).log_marginal_likelihood_
 
-    with warnings.catch_warnings(action="ignore", category=MercerWarning):  # the final fit gives those that apply
+    with quietly():  # the final fit gives those that apply
         best = minimize_scalar(loss, bounds=(0, _HIGHEST_POWER), options={"xatol": 0.03}).x
     return 0.0 if best < 0.03 else round(float(best), 2)

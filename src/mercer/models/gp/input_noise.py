@@ -5,7 +5,6 @@ model's own predictions, so any kernel, trend and solver will do, smooth or not.
 """
 
 import itertools
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -14,7 +13,7 @@ import numpy as np
 from scipy.special import ndtri, roots_hermitenorm
 
 from mercer.engine.progress import tick
-from mercer.inputs import Array, MercerWarning, Schema, warn
+from mercer.inputs import Array, Schema, quietly, warn
 from mercer.models.cells import input_variances
 from mercer.models.observations import Observations
 
@@ -72,8 +71,7 @@ def learn_effects(rows: Observations, sds: Array, fit: Callable[[Observations], 
     """The effects depend on f, so they come from pilot fits, each corrected by the one before."""
     effects = np.zeros((len(rows), 2))
     for _ in range(_PILOT_FITS if _has_effects(rows, sds) else 0):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", MercerWarning)  # the last fit repeats any that still apply
+        with quietly():  # the last fit repeats any that still apply
             mean = fit(corrected(rows, effects))
         effects = effects_on(rows, sds, mean)
     if effects[:, 0].std() > _LARGEST_FLATTENING * rows.y.std() > 0:

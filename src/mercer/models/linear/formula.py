@@ -3,6 +3,7 @@
 import ast
 import copy
 import re
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ from mercer.linalg.double_double import precise_power
 
 _CODINGS = ["Diff", "Helmert", "Poly", "Sum", "Treatment"]
 _CONSTANTS = {*_CODINGS, *(f"contr.{name.lower()}" for name in _CODINGS), "np.e", "np.pi"}
+_FILTERS = threading.RLock()  # all threads share the warning filters, so another's exit would undo ours
 _BARE = {name: getattr(np, name) for name in ("abs", "cos", "sin", "sqrt", "tan", "tanh")}
 # Formulaic hands its terms to `eval`, and formulas come from model files too, so only these may be called.
 _FUNCTIONS = {
@@ -135,7 +137,7 @@ class Formula:
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
-            with warnings.catch_warnings():
+            with _FILTERS, warnings.catch_warnings():
                 warnings.simplefilter("error", DataMismatchWarning)
                 yield
         except DataMismatchWarning as error:
