@@ -78,7 +78,7 @@ def test_comparisons_are_the_library_s(soil):
 
 def test_the_variogram_is_the_library_s(soil):
     expected = mercer.variogram(soil[["x", "y"]], np.log(soil.zinc), bins=5, directions=[0, 90])
-    found = facts("variogram soil.csv --target zinc --log --bins 5 --directions 0,90 --kernel RBF")
+    found = facts("variogram soil.csv --target zinc --transform log --bins 5 --directions 0,90 --kernel RBF")
     assert [row["semivariance"] for row in found["bins"]] == pytest.approx(expected.semivariances)
     assert found["noise"] == pytest.approx(expected.fit(mercer.kernels.RBF()).noise, rel=1e-3, abs=1e-8)
 

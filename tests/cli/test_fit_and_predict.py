@@ -1,4 +1,3 @@
-import gzip
 import json
 import os
 import subprocess
@@ -124,6 +123,10 @@ def test_dates_match_across_spellings():
         ("fit soil.csv -o new.mercer", 2, "--target"),
         (f"{FIT} --model svm --noise 1 -o new.mercer", 1, "takes no noise"),
         (f"{FIT} --likelihood poison -o new.mercer", 1, "Did you mean poisson?"),
+        (f"{FIT} --model svm --exposure dist -o new.mercer", 1, "SVR.fit takes no exposure"),
+        (f"{FIT} --noise dust -o new.mercer", 1, "Did you mean 'dist'?"),
+        (f"{FIT} --per-row dist -o new.mercer", 1, "NAME=COLUMN"),
+        (f"{FIT} --model bayesian --backend dask -o new.mercer", 1, "runs only on the CPU"),
         (f"{FIT} --set C -o new.mercer", 1, "NAME=VALUE"),
         (f"{FIT} --kernel '{'Normalized(' * 150}RBF(){')' * 150}' -o new.mercer", 1, "nest at most 100"),
         (f"{FIT} -o grid.csv", 1, "must end in .mercer"),
@@ -167,10 +170,10 @@ def test_version():
     assert run("--version").stdout == f"mercer {version('mercer')}\n"
 
 
-def test_real_pipes_take_gzip_and_give_utf_8():
+def test_real_pipes_give_utf_8():
     script = f"from mercer.cli import app; app({FIT.replace('soil.csv', '-').split()} + ['--model', 'linear'])"
-    packed, narrow = gzip.compress(Path("soil.csv").read_bytes()), os.environ | {"PYTHONIOENCODING": "cp1252"}
-    assert "σ" in subprocess.check_output([sys.executable, "-c", script], input=packed, env=narrow).decode()
+    table, narrow = Path("soil.csv").read_bytes(), os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert "σ" in subprocess.check_output([sys.executable, "-c", script], input=table, env=narrow).decode()
 
 
 def test_help_shows_examples_without_loading_numpy():
@@ -220,6 +223,44 @@ def test_a_target_of_text_is_classified(soil, options):
     assert (found.use_predicted == soil.use).mean() > 0.9
     assert ((found.use_p_wood > 0.5) == (found.use_predicted == "wood")).all()
     np.testing.assert_allclose(found.use_p_grass + found.use_p_wood, 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "model", "argument"),
+    [
+        ("--kernel RBF --weights w", mercer.GPRegressor(mercer.kernels.RBF()), "sample_weight"),
+        ("--kernel RBF --noise w", mercer.GPRegressor(mercer.kernels.RBF()), "noise"),
+        ("--model linear --per-row relative_noise=w", mercer.LinearModel(), "relative_noise"),
+        ("--model measurement-error --per-row x_noise=w", mercer.MeasurementErrorModel(), "x_noise"),
+    ],
+)
+def test_columns_give_the_fit_a_value_for_each_row(soil, rng, options, model, argument):
+    soil[["x", "zinc"]].assign(w=(w := rng.uniform(1, 900, 40))).to_csv("soil.csv", index=False)
+    run(f"fit soil.csv --target zinc {options} -o soil.mercer")
+    expected = model.fit(soil[["x"]], soil.zinc, **{argument: w}).predict(soil)
+    np.testing.assert_allclose(mercer.load("soil.mercer").predict(soil), expected, rtol=1e-6)
+
+
+def test_counts_are_fitted_predicted_and_scored_at_their_exposures(soil, rng):
+    soil = soil.assign(birds=rng.poisson(soil.dist * np.exp(soil.x / 500)))
+    soil.to_csv("soil.csv", index=False)
+    options = "soil.csv --target birds --inputs x --model linear --likelihood poisson --exposure dist"
+    run(f"fit {options} -o birds.mercer")
+    np.testing.assert_allclose(
+        frame(run("predict birds.mercer soil.csv").stdout).birds_mean, np.exp(soil.x / 500), 0.05
+    )
+    found = frame(run("predict birds.mercer soil.csv --exposure dist --level 0.99").stdout)
+    assert found.birds.between(found.birds_lower, found.birds_upper).mean() > 0.9
+    for command in (f"score {options}", "score soil.csv --saved birds.mercer --exposure dist"):
+        assert json.loads(run(f"{command} --json").stdout)["r_squared"] > 0.99
+
+
+def test_the_back_end_reaches_the_model_or_says_what_it_lacks(saved, monkeypatch):
+    assert run("predict soil.mercer grid.csv --backend cpu").stdout == run("predict soil.mercer grid.csv").stdout
+    run(f"{FIT} --model svm --backend cpu")
+    monkeypatch.setattr("mercer.engine.backend._cuda", lambda: 'backend="cuda" found no NVIDIA GPU.')
+    for command in (FIT, "predict soil.mercer grid.csv", "pca soil.csv", "simulate --saved soil.mercer --at grid.csv"):
+        assert "Error: --backend cuda found no NVIDIA GPU." in run(f"{command} --backend cuda", code=5).stderr
 
 
 def test_numbers_are_classes_on_request(soil):

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import rasterio
+import shapefile
 from command_line import frame, run
 from rasterio.warp import transform
 
@@ -48,6 +49,21 @@ def test_a_mask_in_degrees_is_projected(soil):
     assert len(cells) == 16
     np.testing.assert_allclose(cells[["x", "y"]].mean(), corners.mean(axis=0), atol=0.1, rtol=0)
     assert "--crs" in run(f"{MAP} --mask field.geojson", code=1).stderr
+
+
+def test_a_shapefile_is_a_mask_in_its_own_system(soil):
+    soil.assign(x=soil.x + 155_000, y=soil.y + 463_000).to_csv("soil.csv", index=False)
+    corners = np.add(square(200, 600), [155_000, 463_000])[::-1]
+    with shapefile.Writer("field") as file:
+        file.field("name")
+        file.poly([np.transpose(transform("EPSG:28992", "EPSG:32631", *corners.T)).tolist()])
+        file.record("field")
+    Path("field.prj").write_text(rasterio.CRS.from_epsg(32631).to_wkt(version="WKT1_ESRI"))
+    cells = frame(run(f"{MAP} --mask field.shp --crs EPSG:28992 --cell 100").stdout)
+    assert len(cells) == 16
+    np.testing.assert_allclose(cells[["x", "y"]].mean(), [155_400, 463_400], atol=0.1, rtol=0)
+    Path("field.shp").write_bytes(b"no shapes")
+    assert "not a shapefile" in run(f"{MAP} --mask field.shp", code=1).stderr
 
 
 def test_the_hull_holds_the_cells_between_the_sites():
@@ -153,7 +169,7 @@ def test_draws_on_a_grid_are_the_library_s():
 
 
 def test_draws_from_a_model_have_its_mean_and_sd(saved):
-    draws = frame(run("simulate --given soil.mercer --at grid.csv -n 1000").stdout).filter(like="draw_")
+    draws = frame(run("simulate --saved soil.mercer --at grid.csv -n 1000").stdout).filter(like="draw_")
     mean, sd = saved.predict(pd.DataFrame({"x": [900, 200], "y": [100, 500]}), return_std=True, latent=True)
     assert draws.loc[1].isna().all() and (abs(draws.dropna().mean(axis=1) - mean) < 0.15 * sd).all()
     np.testing.assert_allclose(draws.dropna().std(axis=1), sd, rtol=0.1)

@@ -60,8 +60,7 @@ SAME_TABLE = {
     "names": (CLEAN.replace("east m,zinc", "East_M , ZINC"), {}),
     "wrapped name": (CLEAN.replace("east m", '"east\nm"'), {}),
     "gzip": (gzip.compress(CLEAN.encode()), {"file": "table.CSV.GZ"}),
-    "gzip under a plain name": (gzip.compress(CLEAN.encode()), {}),
-    "utf-16": (CLEAN.encode("utf-16"), {}),
+    "utf-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
     "utf-16 without a mark": (CLEAN.encode("utf-16-be"), {"encoding": "utf-16-be"}),
     "currency": (CLEAN.replace("1022.5", '"$1,022.5"').replace("0.125", "$0.125").replace("640", "$ 640"), {}),
     "spaces": (CLEAN.replace("east m", "east_m").replace(",", "   "), {"separator": " "}),
@@ -106,12 +105,6 @@ def test_files_as_people_save_them(read, content, options):
 def test_unreadable_files_name_the_cause(read, content, options, message):
     with pytest.raises(ValueError, match=message):
         read(content, ["x"], **options).values(["x"])
-
-
-def test_windows_text_is_read_where_its_code_pages_agree(read):
-    with pytest.warns(MercerWarning, match="Windows text"):
-        table = read("Höhe µm;Ort\r\n1,5;Café\r\n".encode("cp1252"), ["Höhe µm"])
-    assert table.values(["Höhe µm", "Ort"], ["Ort"]).to_numpy().tolist() == [[1.5, "Café"]]
 
 
 @pytest.mark.parametrize("units", [",m,mg/kg", "name,°C,%", ",,[mg/kg]", "-,1/s,µg"])

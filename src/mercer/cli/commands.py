@@ -1,12 +1,13 @@
 """The commands and their options. Each imports its work when it runs, so that `--help` is quick."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 from mercer.cli.options import (
+    BackendName,
     Crs,
     Inputs,
     Json,
@@ -94,6 +95,11 @@ def predict(
     keep_formulas: Annotated[
         bool, Option("--keep-formulas", help="Copy cells such as =A1 without a ' before them.")
     ] = False,
+    exposure: Annotated[
+        str | None, Option(metavar="COLUMN", help="Each row's trials, time or area. By default, 1.")
+    ] = None,
+    noise: Annotated[str | None, Option(metavar="COLUMN", help="Each new measurement's noise variance.")] = None,
+    backend: BackendName = None,
     json: Json = False,
 ) -> None:
     """Add predictions to each row of a table of any length.
@@ -103,9 +109,13 @@ def predict(
       mercer predict soil.mercer grid.csv -o predictions.csv
       mercer predict soil.mercer grid.csv --level 0.9 -o predictions.xlsx
     """
+    from mercer.cli.models import load_named
+    from mercer.cli.outputs import Outputs
     from mercer.cli.predict import predict_table
 
-    predict_table(model, table, reading.dialect, output, latent, level, keep_formulas=keep_formulas, as_json=json)
+    wanted = Outputs([output], json).checked(["table"], model, table)
+    per_row = {name: column for name, column in {"exposure": exposure, "noise": noise}.items() if column}
+    predict_table(load_named(model, backend), table, reading.dialect, wanted, latent, level, per_row, keep_formulas)
 
 
 @app.command()
@@ -163,7 +173,9 @@ def map_(
     crs: Crs = None,
     mask: Annotated[
         str | None,
-        Option(metavar="FILE", help="Where to map: polygons (.geojson), a table of grid cells, or the word hull."),
+        Option(
+            metavar="FILE", help="Where to map: polygons (.geojson, .shp), a table of grid cells, or the word hull."
+        ),
     ] = None,
     cell: Annotated[
         float | None, Option(callback=positive, help="A cell's side. By default, 200 span the map.")
@@ -223,7 +235,7 @@ def forecast(
 def simulate(
     reading: Reading,
     kernel: Annotated[str | None, Option(metavar="TEXT", help="The covariance. What it leaves out is 1.")] = None,
-    given: Annotated[Path | None, Option(metavar="MODEL", help="Draw from this fitted Gaussian process.")] = None,
+    saved: Annotated[Path | None, Option(metavar="MODEL", help="Draw from this fitted Gaussian process.")] = None,
     grid: Annotated[
         list[str] | None, Option(metavar="NAME=FROM:TO:COUNT", help="An axis of the grid. Repeat it for more.")
     ] = None,
@@ -233,6 +245,7 @@ def simulate(
     seed: Seed = 0,
     output: Annotated[list[Path] | None, outputs("A picture (.png), a GeoTIFF (.tif) or a table.")] = None,
     crs: Crs = None,
+    backend: BackendName = None,
     json: Json = False,
 ) -> None:
     """Draw random fields from a kernel or from a fitted model.
@@ -240,14 +253,14 @@ def simulate(
     \b
     Examples:
       mercer simulate --kernel "Matern(lengthscale=0.1)" --grid x=0:1:500 -n 3
-      mercer simulate --given soil.mercer --at grid.csv -n 100 -o draws.csv
+      mercer simulate --saved soil.mercer --at grid.csv -n 100 -o draws.csv
     """
-    if (kernel is None) == (given is None) or bool(grid) == bool(at):
-        raise typer.BadParameter("give one of --kernel and --given, and one of --grid and --at.")
+    if (kernel is None) == (saved is None) or bool(grid) == bool(at):
+        raise typer.BadParameter("give one of --kernel and --saved, and one of --grid and --at.")
     from mercer.cli.outputs import Outputs
     from mercer.cli.simulate import Source, simulate_at, simulate_grid
 
-    source, wanted = Source(kernel, given, draws, seed), Outputs(output or [], json)
+    source, wanted = Source(kernel, saved, draws, seed, backend), Outputs(output or [], json)
     if at:
         simulate_at(source, at, reading.dialect, inputs, wanted)
     else:
@@ -266,6 +279,7 @@ def pca(
         str | None, Option(metavar="COLUMN", help="Colour the picture by this, which is no input.")
     ] = None,
     output: Annotated[list[Path] | None, outputs("A picture (.png), a table (- prints it) or a .mercer.")] = None,
+    backend: BackendName = None,
     json: Json = False,
 ) -> None:
     """Find kernel principal components.
@@ -277,7 +291,7 @@ def pca(
     from mercer.cli.outputs import Outputs
     from mercer.cli.pca import pca_table
 
-    pca_table(table, reading.dialect, inputs, kernel, components, labels, Outputs(output or [], json))
+    pca_table(table, reading.dialect, inputs, kernel, components, labels, backend, Outputs(output or [], json))
 
 
 @app.command()
@@ -324,7 +338,7 @@ def variogram(
     target: Annotated[str, Option(metavar="COLUMN", help="The measurements.")],
     reading: Reading,
     inputs: Annotated[str | None, Option(metavar="X,Y", help="The coordinates. By default, found by name.")] = None,
-    log: Annotated[bool, Option("--log", help="Use the target's logarithm.")] = False,
+    transform: Annotated[Literal["log"] | None, Option(help="Use the target's logarithm.")] = None,
     bins: Annotated[int, Option(min=1, max=10_000, help="The number of bins.")] = 15,
     max_distance: Annotated[float | None, Option(help="By default, a third of the sites' span.")] = None,
     robust: Annotated[bool, Option("--robust", help="Use Cressie and Hawkins's estimate.")] = False,
@@ -344,4 +358,4 @@ def variogram(
 
     binning = {"bins": bins, "max_distance": max_distance, "robust": robust}
     wanted = Outputs(output or [], json)
-    variogram_table(table, reading.dialect, target, inputs, log, binning, directions, kernel, wanted)
+    variogram_table(table, reading.dialect, target, inputs, bool(transform), binning, directions, kernel, wanted)

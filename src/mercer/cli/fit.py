@@ -20,7 +20,7 @@ def fit_table(
     outputs = Outputs([output] if output else [], report=report).checked(["model"], path, printing=False)
     training = prepare(recipe, read_for(recipe, path, dialect))
     model = training.fit()
-    outputs.model(model, training.X, training.y)
+    outputs.model(model, training.X, training.y, **training.arguments())
     print_model(model, as_json)
     if not output:
         tell("The model was not saved. Give -o NAME.mercer to keep it.")

@@ -52,12 +52,13 @@ def forecast_table(
         X = pd.concat([pd.DataFrame({times.name: past[:: 1 + len(past) // _MOST_PAST_POINTS]}), future])
         shown = level or 0.95
         mean, _, *ends = predictions(model, X, latent, shown).to_numpy().T
-        plot.band(X.iloc[:, 0].to_numpy(), mean, ends=ends, level=shown, ax=ax, data=(times, training.y))
+        rates = training.y / training.arguments().get("exposure", 1)
+        plot.band(X.iloc[:, 0].to_numpy(), mean, ends=ends, level=shown, ax=ax, data=(times, rates))
         ax.set(xlabel=plot.plain(times.name), ylabel=plot.plain(str(recipe.target)))
 
     outputs.picture([panel], (10, 4.5))
     outputs.table([pd.concat([future, predictions(model, future, latent, level)], axis=1)])
-    outputs.model(model, training.X, training.y)
+    outputs.model(model, training.X, training.y, **training.arguments())
 
 
 def _with_any_season(training: Training) -> Any:

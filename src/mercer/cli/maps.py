@@ -24,7 +24,7 @@ from mercer.cli.selection import (
 )
 from mercer.cli.training import Training, prepare, read_for
 from mercer.inputs import Array, warn
-from mercer.io.rasters import Raster, read_crs, read_region, write_geotiff
+from mercer.io.rasters import OUTLINES, Raster, read_crs, read_region, write_geotiff
 from mercer.io.sources import Dialect
 from mercer.io.tables import read_table
 from mercer.kernels import Globe, Matern
@@ -49,7 +49,7 @@ class Frame:
     def cells(self, X: pd.DataFrame, crs: Any, dialect: Dialect) -> tuple[Raster, pd.DataFrame]:
         """The grid, and the inputs in those of its cells that are mapped."""
         path, sites = self.mask_path, X.iloc[:, :2].to_numpy(float)
-        if path and path.suffix.lower() not in (".geojson", ".json"):
+        if path and path.suffix.lower() not in OUTLINES:
             return self._listed(path, X, dialect)
         if X.shape[1] > 2:
             raise ValueError(f"The map needs {X.columns[2]!r} in every cell. Give a table of cells as the --mask.")
@@ -87,8 +87,8 @@ class Frame:
         cells = complete_rows(table, names, list(X.select_dtypes(exclude=["number", "datetime"])))
         if (raster := Raster.through(cells.iloc[:, :2].to_numpy(float))) is None:
             raise ValueError(
-                f"The rows of {path} are not cells of a regular grid. For an outline, give a .geojson file; for "
-                "scattered points, use mercer predict."
+                f"The rows of {path} are not cells of a regular grid. For an outline, give a .geojson or .shp "
+                "file; for scattered points, use mercer predict."
             )
         return raster, cells
 
@@ -110,7 +110,7 @@ def map_table(
         _require_degrees(sites, names)
         crs = crs or (read_crs("EPSG:4326") if outputs.of("GeoTIFF") else None)
         if recipe.target and not recipe.kernel and not holding_text(table, names):
-            _curve(training, sites, names)
+            _use_globe_if_curved(training, sites, names)
     raster, cells = frame.cells(training.X, crs, dialect)
     centres = cells.iloc[:, :2].to_numpy(float)
     if degrees:
@@ -127,7 +127,7 @@ def map_table(
     layers = {name: raster.layer(centres, values) for name, values in found.select_dtypes("number").items()}
     write_layers(outputs, raster, layers, list(cells.columns[:2]), crs, sites, degrees, log=bool(recipe.transform))
     outputs.table([pd.concat([cells, found], axis=1)])
-    outputs.model(model, training.X, training.y)
+    outputs.model(model, training.X, training.y, **training.arguments())
 
 
 def write_layers(
@@ -163,7 +163,7 @@ def _require_degrees(sites: Array, names: list[str]) -> None:
             raise ValueError(f"{name!r} reaches {most:g}, so it is not in degrees. Check --inputs, or give the --crs.")
 
 
-def _curve(training: Training, sites: Array, names: list[str]) -> None:
+def _use_globe_if_curved(training: Training, sites: Array, names: list[str]) -> None:
     """Give the model a kernel on the globe, unless the region is small enough for degrees to serve as a plane."""
     estimator = training.core
     curved = np.ptp(sites[:, 0]) > _FLAT_DEGREES or abs(sites[:, 1]).max() > _POLAR_DEGREES

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -11,10 +12,11 @@ from typing import Any, NoReturn
 import typer
 
 import mercer
+from mercer.engine.backend import MissingBackend
 
 # Typer itself exits with 2 on wrong usage, and with 130 on Ctrl-C.
 BAD_INPUT, FILE_ERROR, TOO_LARGE, NOT_INSTALLED = 1, 3, 4, 5
-_EXTRAS = {"pyarrow": "parquet", "rasterio": "maps", "shapely": "maps"}
+_EXTRAS = {"pyarrow": "parquet", "rasterio": "maps", "shapefile": "maps", "shapely": "maps"}
 
 
 def print_result(text: str, facts: dict[str, Any], as_json: bool) -> None:
@@ -51,6 +53,8 @@ def plain_messages() -> Iterator[None]:
             _fail(
                 f"This needs {error.name}. Install Mercer with its [{extra}] extra." if extra else error, NOT_INSTALLED
             )
+        except MissingBackend as error:
+            _fail(re.sub(r'backend="(\w+)"', r"--backend \1", str(error)), NOT_INSTALLED)
         except (ValueError, TypeError) as error:
             _fail(error, BAD_INPUT)
 

@@ -1,5 +1,6 @@
 """What the commands ask of a fitted model of any kind: its columns, its predictions and its summary."""
 
+from collections.abc import Iterable
 from inspect import signature
 from numbers import Real
 from pathlib import Path
@@ -12,36 +13,42 @@ from sklearn.base import is_classifier, is_outlier_detector
 import mercer
 from mercer.cli.messages import print_result
 from mercer.cli.selection import holding_text
+from mercer.engine.backend import using
 from mercer.inputs import Array
 from mercer.io.tables import Table
 from mercer.kernels import Kernel
-from mercer.kernels.parameters import show
-from mercer.models.summary import tabulate
 from mercer.stats.intervals import central_intervals
 
-_REPORTED = {
-    "kernel_": "Kernel",
-    "noise_": "Noise",
-    "trend_coef_": "Trend",
-    "trend_se_": "Trend's errors",
-    "power_": "Power",
-    "alpha_": "Penalty",
-    "C_": "C",
-    "classes_": "Classes",
-    "intercept_": "Intercept",
-    "coef_": "Coefficients",
-    "standard_errors_": "Standard errors",
-    "explained_variance_ratio_": "Variance shares",
-    "log_marginal_likelihood_": "Log likelihood",
-}
+_REPORTED = (
+    *["kernel_", "noise_", "trend_coef_", "trend_se_", "power_", "alpha_", "C_", "classes_", "intercept_", "coef_"],
+    *["standard_errors_", "explained_variance_ratio_", "log_marginal_likelihood_"],
+)
 
 
-def load_named(path: Path) -> Any:
+def load_named(path: Path, backend: str | None = None) -> Any:
     """A saved model whose inputs have names."""
     model = mercer.load(path)
     if not input_names(model):
         raise ValueError(f"{path} has no column names to match. Fit the model to a data frame before saving it.")
+    use_backend(getattr(model, "regressor_", model), backend)
     return model
+
+
+def use_backend(model: Any, backend: str | None) -> None:
+    """Set the back end, if one is named. It must be there, since a fitted model would quietly use the CPU."""
+    if backend and "backend" in model.get_params(deep=False):
+        with using(backend := str(backend)):
+            model.set_params(backend=backend)
+    elif backend not in (None, "cpu"):
+        raise ValueError(f"{type(model).__name__} runs only on the CPU. Leave out --backend.")
+
+
+def require_arguments(model: Any, method: str, names: Iterable[str]) -> None:
+    """Refuse values for each row that the model's method has no use for."""
+    known = signature(getattr(model, method, model.fit)).parameters
+    for name in names:
+        if name not in known or name in ("X", "y"):
+            raise ValueError(f"{type(model).__name__}.{method} takes no {name} for each row.")
 
 
 def input_names(model: Any) -> list[str]:
@@ -57,10 +64,12 @@ def text_inputs(model: Any, table: Table) -> list[str]:
 
 def gives_sd(model: Any) -> bool:
     """Whether it gives the sd of a new measurement, as well as that of its function."""
-    return hasattr(model, "predict") and {"return_std", "latent"} <= signature(model.predict).parameters.keys()
+    return hasattr(model, "predict_interval")
 
 
-def predictions(model: Any, X: pd.DataFrame, latent: bool = False, level: float | None = None) -> pd.DataFrame:
+def predictions(
+    model: Any, X: pd.DataFrame, latent: bool = False, level: float | None = None, **per_row: pd.Series
+) -> pd.DataFrame:
     """All that the model says about each row, under names for a table."""
     if (latent or level) and not gives_sd(model):
         raise ValueError(f"{type(model).__name__} predicts no sd, so it takes neither --latent nor --level.")
@@ -71,7 +80,8 @@ def predictions(model: Any, X: pd.DataFrame, latent: bool = False, level: float 
     elif is_classifier(model):
         columns = _classes(model, X, (targets or ["y"])[0])
     elif hasattr(model, "predict"):
-        parts = {name: np.reshape(part, (len(X), -1)).T for name, part in _moments(model, X, latent, level).items()}
+        moments = _moments(model, X, level, latent=latent, **per_row)
+        parts = {name: np.reshape(part, (len(X), -1)).T for name, part in moments.items()}
         targets = targets or [f"y{at}" if len(parts["mean"]) > 1 else "y" for at in range(len(parts["mean"]))]
         columns = {f"{target}_{name}": part[at] for at, target in enumerate(targets) for name, part in parts.items()}
     else:
@@ -82,22 +92,8 @@ def predictions(model: Any, X: pd.DataFrame, latent: bool = False, level: float 
     )
 
 
-def interval(model: Any, X: pd.DataFrame, level: float, latent: bool, mean: Array, sd: Array) -> tuple[Array, Array]:
-    """The central interval, from the model's own distribution unless that is the Gaussian with this mean and sd."""
-    lower, upper = central_intervals(model, X, [level], (mean, sd), latent=latent)[0]
-    return lower, upper
-
-
 def summary(model: Any) -> str:
-    if not hasattr(model, "n_features_in_") and not hasattr(model, "schema_"):
-        return f"{model!r}, not yet fitted"
-    if hasattr(model, "summary"):
-        return str(model.summary())
-    facts = {
-        _REPORTED[f"{name}_"]: [value if isinstance(value, str) else show(value, 4)]
-        for name, value in _fitted(model, digits=4).items()
-    }
-    return tabulate(type(model).__name__, {"Inputs": [", ".join(input_names(model))]} | facts)
+    return model.summary() if hasattr(model, "n_features_in_") else f"{model!r}, not yet fitted"
 
 
 def print_model(model: Any, as_json: bool) -> None:
@@ -109,9 +105,9 @@ def print_model(model: Any, as_json: bool) -> None:
     print_result(text, facts, as_json)
 
 
-def _fitted(model: Any, digits: int | None = None) -> dict[str, Any]:
+def _fitted(model: Any) -> dict[str, Any]:
     return {
-        name.removesuffix("_"): value.expression(digits) if isinstance(value, Kernel) else value
+        name.removesuffix("_"): value.expression() if isinstance(value, Kernel) else value
         for owner in (getattr(model, "regressor_", None), model)
         for name in _REPORTED
         if isinstance(value := getattr(owner, name, None), Real | Kernel | np.ndarray)
@@ -126,9 +122,11 @@ def _classes(model: Any, X: pd.DataFrame, target: str) -> dict[str, Array]:
     return {f"{target}_predicted": model.classes_[chances.argmax(axis=1)]} | by_class
 
 
-def _moments(model: Any, X: pd.DataFrame, latent: bool, level: float | None) -> dict[str, Array]:
+def _moments(model: Any, X: pd.DataFrame, level: float | None, **options: Any) -> dict[str, Array]:
     if not gives_sd(model):
         return {"mean": model.predict(X)}
-    mean, sd = model.predict(X, return_std=True, latent=latent)
-    ends = zip(("lower", "upper"), interval(model, X, level, latent, mean, sd), strict=True) if level else ()
-    return {"mean": mean, "sd": sd, **dict(ends)}
+    mean, sd = model.predict(X, return_std=True, **options)
+    if not level:
+        return {"mean": mean, "sd": sd}
+    lower, upper = central_intervals(model, X, [level], (mean, sd), **options)[0]
+    return {"mean": mean, "sd": sd, "lower": lower, "upper": upper}

@@ -20,6 +20,12 @@ if TYPE_CHECKING:
     from mercer.io.sources import Dialect
 
 
+class Backend(StrEnum):
+    CPU = "cpu"
+    CUDA = "cuda"
+    DASK = "dask"
+
+
 class DecimalMark(StrEnum):
     POINT = "."
     COMMA = ","
@@ -74,6 +80,10 @@ def _of_model(help: str, *names: str, **settings: Any) -> Any:
     return Option(*names, help=help, rich_help_panel="The model", **settings)
 
 
+def _of_rows(help: str, metavar: str = "COLUMN") -> Any:
+    return Option(help=help, metavar=metavar, rich_help_panel="Rows that differ")
+
+
 def outputs(help: str) -> Any:
     return Option("--output", "-o", metavar="FILE", help=f"{help} May be repeated.")
 
@@ -88,6 +98,9 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Latent = Annotated[bool, Option("--latent", help="Predict the underlying function, not a new measurement.")]
 Level = Annotated[float | None, Option(callback=_share, help="Add an interval of this probability, such as 0.95.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
+BackendName = Annotated[
+    Backend | None, Option(help="Where to compute: cpu, an NVIDIA GPU (cuda) or a Dask cluster.", show_default=False)
+]
 Crs = Annotated[str | None, Option(metavar="CODE", help="The coordinates' system, such as EPSG:28992.")]
 
 
@@ -119,12 +132,18 @@ class Recipe:
     ] = None
     classify: Annotated[bool, _of_model("Take the target's numbers as classes.", "--classify")] = False
     kernel: Annotated[str | None, _of_model("A kernel expression. By default, chosen from the data.")] = None
-    noise: Annotated[float | None, _of_model("The noise variance. By default, learned.")] = None
+    noise: Annotated[str | None, _of_model("The noise variance, or a column of them. By default, learned.")] = None
     trend: Annotated[str | None, _of_model("constant, linear, quadratic, a known mean, or covariates A,B.")] = None
     likelihood: Annotated[str | None, _of_model("Such as poisson, negative-binomial, gamma or student-t.")] = None
     transform: Annotated[Transform | None, _of_model("Model a positive target on this scale.")] = None
     settings: Annotated[
         list[str] | None, _of_model("Any other parameter, as in C=10. May be repeated.", "--set", metavar="NAME=VALUE")
+    ] = None
+    backend: BackendName = None
+    weights: Annotated[str | None, _of_rows("How many times each row counts.")] = None
+    exposure: Annotated[str | None, _of_rows("Each row's trials, time or area, under a --likelihood.")] = None
+    per_row: Annotated[
+        list[str] | None, _of_rows("Any other argument of the fit, as in x_noise=var_x.", metavar="NAME=COLUMN")
     ] = None
 
 
@@ -153,7 +172,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 @cache
 def _load_library() -> None:
-    """Modules hold no garbage, and searching them for it takes a fifth of a short command's time."""
+    """Import with the garbage collector off. Searching the modules for garbage takes a fifth of a short command."""
     gc.disable()
     import_module("mercer.cli.models")
     gc.freeze()

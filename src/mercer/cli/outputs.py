@@ -80,13 +80,13 @@ class Outputs:
         else:
             tell(summary(model))
 
-    def model(self, model: Any, X: pd.DataFrame, y: pd.Series | None) -> None:
+    def model(self, model: Any, X: pd.DataFrame, y: pd.Series | None, **per_row: Any) -> None:
         """The model's file and its report."""
         self.write("model", lambda path: mercer.save(model, path))
         if self.report:
             from mercer import plot
 
-            page = plot.report(model, X, y)
+            page = plot.report(model, X, y, **per_row)
             with atomic_path(self.report) as temporary:
                 temporary.write_text(page, encoding="utf-8")
             tell(f"Wrote {self.report}.")

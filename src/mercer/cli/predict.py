@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from mercer.cli.models import input_names, load_named, predictions, text_inputs
+from mercer.cli.models import input_names, predictions, require_arguments, text_inputs
 from mercer.cli.outputs import Outputs
 from mercer.cli.selection import Gaps
 from mercer.engine.progress import progress
@@ -18,20 +18,20 @@ from mercer.io.tables import stream_table
 
 
 def predict_table(
-    model_path: Path,
+    model: Any,
     path: Path,
     dialect: Dialect,
-    output: Path,
+    outputs: Outputs,
     latent: bool,
     level: float | None,
-    *,
+    per_row: dict[str, str],
     keep_formulas: bool,
-    as_json: bool,
 ) -> None:
-    outputs = Outputs([output], as_json).checked(["table"], model_path, path)
-    model = load_named(model_path)
+    """`per_row` names the column for each further argument of the model's `predict`."""
+    require_arguments(model, "predict", per_row)
     names = input_names(model)
-    tables = stream_table(path, names, dialect)
+    needed = list(dict.fromkeys([*names, *per_row.values()]))
+    tables = stream_table(path, needed, dialect)
     first = next(tables)
     text = text_inputs(model, first)
 
@@ -39,9 +39,10 @@ def predict_table(
         gaps, added, waiting, categories = Gaps(), None, [], _categories(model)
         with progress("Predicting") as tick:
             for table in chain([first], tables):
-                rows = gaps.without(table.values(names, text))
+                rows = gaps.without(table.values(needed, text))
                 if len(rows):
-                    added = predictions(model, rows, latent, level)
+                    arguments = {name: rows[column] for name, column in per_row.items()}
+                    added = predictions(model, rows[names], latent, level, **arguments)
                 for name, known in list(categories.items()):
                     if len(new := rows[name][~rows[name].isin(known)]):
                         warn(f"The model has not seen every {name!r}, such as {new.iloc[0]!r} on line {new.index[0]}.")

@@ -1,6 +1,5 @@
 """The work of `mercer score`."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,28 +9,30 @@ import numpy as np
 import pandas as pd
 import typer
 from sklearn.base import is_classifier
-from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold
 
 import mercer
 from mercer.cli.messages import print_result
-from mercer.cli.models import gives_sd, input_names, interval, load_named, text_inputs
+from mercer.cli.models import gives_sd, input_names, load_named, require_arguments, text_inputs
 from mercer.cli.options import Recipe
 from mercer.cli.selection import complete_rows, split_names
+from mercer.cli.settings import parameters, per_row_columns
 from mercer.cli.training import Training, prepare, read_for
 from mercer.engine.progress import progress
-from mercer.inputs import Array
+from mercer.inputs import Array, as_points
 from mercer.io.header import find_column
 from mercer.io.sources import Dialect
 from mercer.io.tables import read_table
 from mercer.models.summary import tabulate
+from mercer.stats.folds import site_folds
+from mercer.stats.intervals import central_intervals, for_prediction
 from mercer.stats.scorers import all_scores
 
 _LEVELS = (0.5, 0.8, 0.95, 0.99)
 _CHANCES = (0.6, 0.8, 0.95)  # the edges between bins of confidence
 _LABELS = {"mae": "MAE", "rmse": "RMSE", "crps": "CRPS", "r_squared": "R²"}
 
-Trial = tuple[Any, pd.DataFrame, pd.Series]
-"""A fitted model, and rows that it has not seen."""
+Trial = tuple[Any, pd.DataFrame, pd.Series, dict[str, Any]]
+"""A fitted model, and rows that it has not seen, with their exposures or noises."""
 
 
 @dataclass(frozen=True)
@@ -42,24 +43,16 @@ class Folds:
     seed: int
 
     def split(self, training: Training) -> Iterable[tuple[Array, Array]]:
-        """Rows with equal inputs stay together, or one would give the other away."""
         X, y = training.X, training.y
         if self.blocks or self.block_size:
             columns = [_input_at(X, name) for name in split_names(self.blocks)] or None
             folds = mercer.SpatialKFold(self.count, block_size=self.block_size, columns=columns, random_state=self.seed)
             return folds.split(X)
-        sites = X.groupby(list(X.columns)).ngroup().to_numpy()
         if len(X) < self.count:
             raise ValueError(f"{len(X)} rows are too few for {self.count} folds. Give fewer --folds.")
-        # A few distinct inputs are the levels of an experiment, which new rows will share.
-        groups = sites if sites.max() >= 4 * self.count else np.arange(len(X))
-        settings = {"n_splits": self.count, "shuffle": True, "random_state": self.seed}
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # about classes with few rows
-            if not is_classifier(training.estimator):
-                return list(GroupKFold(**settings).split(X, y, groups))
-            if groups.max() + 1 == len(X):
-                return list(StratifiedKFold(**settings).split(X, y))
-            return list(StratifiedGroupKFold(**settings).split(X, y, groups))
+        classes = np.asarray(y) if is_classifier(training.estimator) else None
+        tests = site_folds(as_points(X, objects=True)[0], self.count, self.seed, classes)
+        return [(np.setdiff1d(np.arange(len(X)), test), test) for test in tests]
 
 
 def score_table(path: Path, dialect: Dialect, recipe: Recipe, folds: Folds, as_json: bool) -> None:
@@ -69,30 +62,34 @@ def score_table(path: Path, dialect: Dialect, recipe: Recipe, folds: Folds, as_j
     X, y = training.X, training.y
     assert y is not None
 
+    splits = list(folds.split(training))
+
     def trials() -> Iterator[Trial]:
-        for number, (kept, held_out) in enumerate(folds.split(training), 1):
+        for number, (kept, held_out) in enumerate(splits, 1):
             with progress(f"Fold {number} of {folds.count}"):
                 model = training.fit(kept)
-            yield model, X.iloc[held_out], y.iloc[held_out]
+            yield model, X.iloc[held_out], y.iloc[held_out], for_prediction(model, training.arguments(held_out))
 
     how = f"{folds.count} folds" + " of whole blocks" * bool(folds.blocks or folds.block_size)
-    _report(training.estimator, trials(), y, f"each held out once in {how}", as_json)
+    tested = y.iloc[np.concatenate([held_out for _, held_out in splits])]
+    _report(training.estimator, trials(), tested, f"each held out once in {how}", as_json)
 
 
 def score_saved(model_path: Path, path: Path, dialect: Dialect, recipe: Recipe, as_json: bool) -> None:
-    if recipe != Recipe(recipe.target):
-        raise typer.BadParameter(
-            "a --saved model is scored as it is, so of the model's options it takes only --target."
-        )
-    model = load_named(model_path)
+    per_row = per_row_columns(recipe)
+    if parameters(recipe) or recipe.inputs or recipe.model or recipe.transform or recipe.classify:
+        raise typer.BadParameter("a --saved model is scored as it is, so leave out the options that describe one.")
+    model = load_named(model_path, recipe.backend)
+    require_arguments(model, "predict", per_row)
     names, targets = input_names(model), [recipe.target] if recipe.target else getattr(model, "target_names_", None)
     if not targets or len(targets) > 1 or not hasattr(model, "score"):
         raise ValueError(f"To be scored, {model_path} must predict one column. Name that with --target.")
-    table = read_table(path, names + targets, dialect)
+    needed = list(dict.fromkeys([*names, *targets, *per_row.values()]))
+    table = read_table(path, needed, dialect)
     labels = is_classifier(model) and isinstance(model.classes_[0], str)
-    rows = complete_rows(table, names + targets, text_inputs(model, table) + targets * labels)
-    y = rows[targets[0]]
-    _report(model, [(model, rows[names], y)], y, f"of {path}", as_json)
+    rows = complete_rows(table, needed, text_inputs(model, table) + targets * labels)
+    y, arguments = rows[targets[0]], {name: rows[column] for name, column in per_row.items()}
+    _report(model, [(model, rows[names], y, arguments)], y, f"of {path}", as_json)
 
 
 def _input_at(X: pd.DataFrame, name: str) -> int:
@@ -119,13 +116,13 @@ def _report(estimator: Any, trials: Iterable[Trial], y: pd.Series, source: str, 
 def _of_numbers(trials: Iterable[Trial], y: pd.Series) -> tuple[dict[str, float], list[dict[str, Any]]]:
     errors, covered = [], []
     proper: dict[str, float] = {}
-    for model, X, truth in trials:
-        mean, sd = model.predict(X, return_std=True) if gives_sd(model) else (model.predict(X), None)
+    for model, X, truth, per_row in trials:
+        mean, sd = model.predict(X, return_std=True, **per_row) if gives_sd(model) else (model.predict(X), None)
         errors.append(truth - np.ravel(mean))
         if sd is not None:
-            ends = (interval(model, X, level, False, mean, sd) for level in _LEVELS)
+            ends = central_intervals(model, X, _LEVELS, (mean, sd), **per_row)
             covered.append([truth.between(np.ravel(lower), np.ravel(upper)).sum() for lower, upper in ends])
-            signed = all_scores(model, X, truth.to_numpy().reshape(np.shape(mean)))
+            signed = all_scores(model, X, truth.to_numpy().reshape(np.shape(mean)), **per_row)
             for name in ("crps", "interval_score", "log_score"):
                 proper[name] = proper.get(name, 0.0) - signed[f"neg_{name}"] * len(X) / len(y)
     error, spread = np.concatenate(errors), y.var(ddof=0)
@@ -137,7 +134,7 @@ def _of_numbers(trials: Iterable[Trial], y: pd.Series) -> tuple[dict[str, float]
 
 def _of_classes(trials: Iterable[Trial], y: pd.Series) -> tuple[dict[str, float], list[dict[str, Any]]]:
     parts = []
-    for model, X, truth in trials:
+    for model, X, truth, _ in trials:
         actual = truth.to_numpy()[:, None] == model.classes_
         if hasattr(model, "predict_proba"):
             chances = model.predict_proba(X)

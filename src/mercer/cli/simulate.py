@@ -31,9 +31,10 @@ class Source:
     """What to draw from: a kernel's expression, or the file of a model."""
 
     expression: str | None
-    given: Path | None
+    saved: Path | None
     count: int
     seed: int
+    backend: str | None
 
     @cached_property
     def kernel(self) -> Any:
@@ -41,25 +42,27 @@ class Source:
 
     @cached_property
     def model(self) -> Any:
-        model = self.given and load_named(self.given)
+        model = self.saved and load_named(self.saved, self.backend)
         if model and not hasattr(model, "sample"):
-            raise ValueError(f"{self.given} holds a {type(model).__name__}, which has no draws. Fit --model gp.")
+            raise ValueError(f"{self.saved} holds a {type(model).__name__}, which has no draws. Fit --model gp.")
         return model
 
     def draw(self, points: pd.DataFrame, grid: Any = None) -> pd.DataFrame:
         """A column for each draw. A kernel is drawn faster on the `grid` whose points these are."""
         if self.model:
             draws = self.model.sample(points, self.count, self.seed)
+        elif self.backend not in (None, "cpu"):
+            raise ValueError("Draws from a --kernel run only on the CPU. Leave out --backend.")
         else:
             draws = mercer.GaussianField(self.kernel).sample(points if grid is None else grid, self.count, self.seed)
         if draws.size != self.count * len(points):
-            raise ValueError(f"{self.given} has several targets. Draw from it in Python, with its sample method.")
+            raise ValueError(f"{self.saved} has several targets. Draw from it in Python, with its sample method.")
         names = [f"draw_{number}" for number in range(1, self.count + 1)]
         return pd.DataFrame(draws.reshape(self.count, -1).T, points.index, names)
 
 
 def simulate_at(source: Source, path: Path, dialect: Dialect, inputs: str | None, outputs: Outputs) -> None:
-    outputs = outputs.checked(["table"], path, source.given)
+    outputs = outputs.checked(["table"], path, source.saved)
     names = input_names(source.model) if source.model else split_names(inputs)
     table = read_table(path, names, dialect)
     names = names or default_inputs(table, [], source.kernel)
@@ -70,7 +73,7 @@ def simulate_at(source: Source, path: Path, dialect: Dialect, inputs: str | None
 def simulate_grid(source: Source, specifications: list[str], crs: str | None, outputs: Outputs) -> None:
     axes = _axes(specifications, source.count)
     kinds = {1: ["picture", "table"], 2: ["picture", "GeoTIFF", "table"]}.get(len(axes), ["table"])
-    outputs, system = outputs.checked(kinds, source.given), read_crs(crs) if crs else None
+    outputs, system = outputs.checked(kinds, source.saved), read_crs(crs) if crs else None
     grid = mercer.Grid(**axes)
     points = pd.DataFrame(grid.points, columns=list(axes))
     draws = source.draw(points, grid)

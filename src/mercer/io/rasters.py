@@ -1,6 +1,7 @@
 """Regular grids on a map, the regions that mask them, and GeoTIFF files."""
 
 import json
+import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from mercer.engine.memory import require_memory
 from mercer.inputs import Array
 from mercer.io.atomic import atomic_path
 
+OUTLINES = (".geojson", ".json", ".shp")
 _CELLS_ALONG = 200
 _BYTES_PER_CELL = 200
 
@@ -27,7 +29,7 @@ class Raster:
     @classmethod
     def covering(cls, low: Array, high: Array, cell: float | None) -> Self:
         """Square cells from the corner `low` to at least `high`."""
-        cell = cell or round_step(max(high - low) / _CELLS_ALONG)
+        cell = cell or _round_step(max(high - low) / _CELLS_ALONG)
         return cls._of(low + cell / 2, np.maximum(np.ceil((high - low) / cell - 1e-9), 1), np.array([cell, cell]))
 
     @classmethod
@@ -63,7 +65,7 @@ class Raster:
         return layer
 
 
-def round_step(step: float) -> float:
+def _round_step(step: float) -> float:
     """The nearest of 1, 2, 2.5 and 5 times a power of ten."""
     steps = np.array([1, 2, 2.5, 5, 10]) * 10.0 ** np.floor(np.log10(step))
     return float(steps[abs(np.log(steps / step)).argmin()])
@@ -80,26 +82,46 @@ def read_crs(text: str) -> Any:
 
 
 def read_region(path: Path, crs: Any) -> Any:
-    """The polygons of a GeoJSON file as one Shapely shape, in `crs` if that is given."""
+    """The polygons of a GeoJSON file or a shapefile as one Shapely shape, in `crs` if that is given."""
     import shapely
 
-    text = path.read_text(encoding="utf-8-sig")
-    try:
-        parts = shapely.get_parts(shapely.from_geojson(text))
-    except shapely.errors.GEOSException as error:
-        raise ValueError(f"{path} is not GeoJSON ({error}).") from None
+    shapes, own = _read_shapefile(path) if path.suffix.lower() == ".shp" else _read_geojson(path)
+    parts = shapely.get_parts(shapes)
     region = shapely.union_all(shapely.make_valid(parts[shapely.area(parts) > 0]))
     if region.is_empty:
         raise ValueError(f"{path} holds no polygon.")
     # GeoJSON is in degrees by its standard, but GIS programs also write it in a layer's own coordinates.
-    in_degrees = (np.abs(region.bounds) <= [360, 90, 360, 90]).all()
-    own = (json.loads(text).get("crs") or {}).get("properties", {}).get("name") or (in_degrees and "EPSG:4326")
+    own = own or ((np.abs(region.bounds) <= [360, 90, 360, 90]).all() and "EPSG:4326")
     if crs is None or not own:
         return region
     from rasterio.warp import transform
 
     fine = shapely.segmentize(region, region.length / 1000)  # Straight sides bend.
     return shapely.transform(fine, lambda points: np.column_stack(transform(read_crs(own), crs, *points.T)))
+
+
+def _read_geojson(path: Path) -> tuple[Any, str | None]:
+    """The shapes, and the coordinate system if the file names one."""
+    import shapely
+
+    text = path.read_text(encoding="utf-8-sig")
+    try:
+        return shapely.from_geojson(text), (json.loads(text).get("crs") or {}).get("properties", {}).get("name")
+    except shapely.errors.GEOSException as error:
+        raise ValueError(f"{path} is not GeoJSON ({error}).") from None
+
+
+def _read_shapefile(path: Path) -> tuple[Any, str | None]:
+    import shapefile
+    from shapely.geometry import shape
+
+    try:
+        with open(path, "rb") as file:
+            shapes = [shape(one) for one in shapefile.Reader(shp=file).iterShapes() if one and one.points]
+    except (shapefile.ShapefileException, struct.error, KeyError) as error:
+        raise ValueError(f"{path} is not a shapefile, or it is damaged ({error}).") from None
+    projection = path.with_suffix(".prj")
+    return np.array(shapes, object), projection.read_text(encoding="utf-8") if projection.exists() else None
 
 
 def write_geotiff(path: Path, raster: Raster, layers: Mapping[str, Array], crs: Any) -> None:

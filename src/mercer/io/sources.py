@@ -1,21 +1,18 @@
 """Open a text, Excel or Parquet file as its header and then its cells, a piece at a time."""
 
-import codecs
 import csv
 import gzip
 import io
 import sys
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from mercer.inputs import warn
 from mercer.io.header import SEARCHED_CHARACTERS, Header, find_header, find_sheet_header
 
 STREAM = Path("-")
@@ -24,10 +21,7 @@ PIECE_BYTES = 30e6
 CELL_BYTES = 70  # beside its text
 _LONGEST_LINE = 10_000_000
 _ROWS_HELD_BACK = 100  # so that the last piece has enough to judge its columns by
-_SNIFFED_BYTES = 2**22
 _BYTE_ORDER_MARK = "\ufeff"
-_GZIP_START = b"\x1f\x8b"
-_OTHER_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15")  # zip, old Excel and Parquet
 _ADVICE = "Check its quotes, or give --separator or --header-row."
 
 
@@ -59,58 +53,42 @@ def read_pieces(path: Path, expected: Sequence[str], dialect: Dialect) -> Iterat
 
 
 def _text(path: Path, expected: Sequence[str], dialect: Dialect) -> Iterator[Piece]:
+    encoding = dialect.encoding or "utf-8"
+    blocks = _blocks(path, encoding)
+    if (start := next(blocks, "")).startswith(_BYTE_ORDER_MARK):
+        encoding, start = "utf-8-sig", start[1:]  # so that the output has one too, for Excel
+    header = _required(find_header(start, expected, dialect.separator, dialect.header_row), path, dialect)
+    lines = chain.from_iterable(map(io.StringIO, chain([start], blocks)))
+    for cells in _gathered(path, _split(path, lines, header), header.row):
+        yield Piece(cells, header.separator, encoding)
+
+
+def _blocks(path: Path, encoding: str) -> Iterator[str]:
+    """The text, some whole lines at a time."""
     try:
-        with ExitStack() as files:
-            source: Any = sys.stdin.buffer if path == STREAM else files.enter_context(open(path, "rb"))
-            file = io.BufferedReader(source, _SNIFFED_BYTES)
-            if file.peek().startswith(_GZIP_START):
-                file = io.BufferedReader(files.enter_context(gzip.open(file)), _SNIFFED_BYTES)
-            encoding = dialect.encoding or _encoding(path, file.peek())
-            lines, start = _lines(path, file, encoding), ""
-            while len(start) < SEARCHED_CHARACTERS and (line := next(lines, "")):
-                start += line
-            if start.startswith(_BYTE_ORDER_MARK):
-                encoding, start = "utf-8-sig", start[1:]
-            header = _required(find_header(start, expected, dialect.separator, dialect.header_row), path, dialect)
-            for cells in _gathered(path, _split(path, chain(io.StringIO(start), lines), header), header.row):
-                yield Piece(cells, header.separator, encoding)
+        with _opened(path) as source, io.TextIOWrapper(source, encoding) as file:
+            while block := file.read(SEARCHED_CHARACTERS) + file.readline(_LONGEST_LINE):
+                if "\0" in block:
+                    raise UnicodeError
+                if len(block) - block.rfind("\n", 0, -1) > _LONGEST_LINE:
+                    raise ValueError(f"{path} has a line of {_LONGEST_LINE:,} characters or more, which is the limit.")
+                yield block
+    except UnicodeError:
+        raise ValueError(
+            f"{path} is not {encoding} text. Save it as CSV in UTF-8, or give its --encoding: Windows uses cp1252 for "
+            "western European languages, and utf-16 for Unicode Text. If it is no text, name a workbook .xlsx, "
+            "Parquet .parquet and gzip .gz."
+        ) from None
+    except LookupError:
+        raise ValueError(f"--encoding {encoding!r} is not known. Common ones are cp1252 and utf-16.") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"{path} is not a complete gzip file: {error}.") from None
 
 
-def _encoding(path: Path, start: bytes) -> str:
-    """UTF-8, unless the file's first bytes leave no doubt about another."""
-    if start.startswith(_OTHER_STARTS):
-        raise ValueError(f"{path} is not text. Unpack a zip file, and name a workbook .xlsx and Parquet .parquet.")
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    with suppress(UnicodeError):
-        codecs.getincrementaldecoder("utf-8")().decode(start)  # which lets the last character be cut
-        return "utf-8"
-    with suppress(UnicodeError):
-        # Windows's two code pages for Latin letters agree on é, ü, µ and °, but one's è is the other's č.
-        if start.decode("cp1252") == start.decode("cp1250"):
-            warn(f"{path} is not UTF-8, so it is read as Windows text. If letters look wrong, give its --encoding.")
-            return "cp1252"
-    return "utf-8"
-
-
-def _lines(path: Path, source: IO[bytes], encoding: str) -> Iterator[str]:
-    try:
-        with io.TextIOWrapper(source, encoding) as file:
-            while line := file.readline(_LONGEST_LINE):
-                if "\0" in line:
-                    raise UnicodeError
-                if len(line) == _LONGEST_LINE:
-                    raise ValueError(f"{path} has a line of {_LONGEST_LINE:,} characters or more, which is the limit.")
-                yield line
-    except UnicodeError:
-        raise ValueError(
-            f"{path} is not {encoding} text. Save it as CSV in UTF-8, or give its --encoding: Windows uses cp1252 for "
-            "western European languages, cp1250 for central European ones and cp1251 for Cyrillic."
-        ) from None
-    except LookupError:
-        raise ValueError(f"--encoding {encoding!r} is not known. Common ones are cp1252 and utf-16.") from None
+def _opened(path: Path) -> Any:
+    if path == STREAM:
+        return sys.stdin.buffer
+    return gzip.open(path) if path.suffix.lower() == ".gz" else open(path, "rb")
 
 
 def _split(path: Path, lines: Iterable[str], header: Header) -> Iterator[tuple[int, list[str], str]]:
