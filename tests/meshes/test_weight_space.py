@@ -61,6 +61,7 @@ def test_factors_agree_with_the_dense_one(kernel, by_row, rng):
     same(lambda factor: factor.gram)
     same(lambda factor: factor.solve(columns))
     same(lambda factor: factor.gradient(mixing), 1e-5)
+    same(lambda factor: factor.gradient(mixing, (-1.0) ** np.arange(mixing.shape[1])), 1e-5)
     same(lambda factor: factor.information(mixing), 0.3 if by_row else 1e-5)
     same(lambda factor: factor.precision_diagonal())
     same(lambda factor: factor.predict(X_new, kernel).variance)

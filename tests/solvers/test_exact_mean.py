@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from reference import Cauchy, assert_close, hills, layout, rms, survey
+from reference import Cauchy, assert_close, bound, hills, layout, rms, survey
 
 from mercer import GPRegressor, MercerWarning
 from mercer.kernels import RBF, Linear, Matern, Periodic
@@ -143,11 +143,25 @@ def test_parameters_learned_approximately_are_nearly_as_likely(kernel, solver, a
     assert scored.log_marginal_likelihood_ > GPRegressor(RBF(), solver=Dense()).fit(X, y).log_marginal_likelihood_ - 2
 
 
-@pytest.mark.parametrize(("variance", "precisions"), [(10, [np.float32]), (1e5, [np.float32, np.float64])])
-def test_single_precision_gives_way_under_a_huge_smooth_part(variance, precisions, as_if_large, monkeypatch):
-    made = []
-    monkeypatch.setattr(refinement, "direct_product", lambda *args: made.append(args) or products.direct_product(*args))
+@pytest.mark.parametrize(
+    ("large", "precisions"),
+    [
+        (RBF(lengthscale=20, variance=10), [np.float32]),
+        (RBF(lengthscale=20, variance=1e5), [np.float32]),
+        (Matern(lengthscale=200, variance=1e5), [np.float32, np.float64]),
+    ],
+    ids=str,
+)
+def test_single_precision_gives_way_only_under_a_huge_part_of_high_rank(large, precisions, as_if_large, monkeypatch):
+    made, product = [], products.SymmetricProduct
+    monkeypatch.setattr(products, "SymmetricProduct", lambda *args: made.append(args) or product(*args))
     X, y, new = survey(1500, 6)
-    kernel = RBF(lengthscale=20, variance=variance) + RBF(lengthscale=0.3, variance=0.2)
-    assert compared(kernel, 0.05, Vecchia(rank=50), X, y, new)[1] < 0.01
+    assert compared(large + RBF(lengthscale=0.3, variance=0.2), 0.05, Vecchia(rank=50), X, y, new)[1] < 0.01
     assert [dtype for _, _, dtype, kept in made if kept] == precisions
+
+
+def test_features_of_a_smooth_part_reach_outliers(rng):
+    X, v = rng.random((3000, 3)), rng.standard_normal((3000, 1))
+    X[:20] += 30 * rng.standard_normal((20, 3))
+    kernel = bound(RBF(lengthscale=0.3) + RBF(lengthscale=10, variance=1e5), X)
+    assert np.abs(products.single_product(kernel, X, 0) @ v - kernel(X) @ v).max() < 1e-3

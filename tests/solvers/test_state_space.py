@@ -84,7 +84,8 @@ def test_likelihood_and_solves_match_the_dense_solver(problem):
 def test_gradient_matches_the_dense_solver(problem):
     ours, dense, _ = problem
     mixing = np.random.default_rng(1).normal(size=(4, 4))
-    assert_allclose(ours.gradient(mixing), dense.gradient(mixing), rtol=1e-6, atol=1e-6)
+    for signs in (1.0, np.array([1.0, -1.0, 0.5, -2.0])):
+        assert_allclose(ours.gradient(mixing, signs), dense.gradient(mixing, signs), rtol=1e-6, atol=1e-6)
 
 
 def test_information_is_near_fisher_s_on_data_from_the_model(problem):

@@ -55,7 +55,7 @@ class Blocks(Pairs):
 
     def squared_distances(self, first: int | None = None) -> Array:
         out = aligned(self.shape)
-        _squared_distances(self.points, self.members, aligned((first or self.width, self.size, LANES)), out)
+        _squared_distances(self.points, self.members, aligned((self.size, first or self.width, LANES)), out)
         return out
 
     def total(self, weights: Array, factors: Array) -> Array:
@@ -65,7 +65,7 @@ class Blocks(Pairs):
 
     def moments(self, weights: Array, factors: Array, entries: Array) -> Array:
         out = np.empty((len(entries), self.groups * LANES))
-        _moments(self.points, self.members, aligned((self.width, self.size, LANES)), weights, factors, entries, out)
+        _moments(self.points, self.members, aligned((self.size, self.width, LANES)), weights, factors, entries, out)
         return out
 
     def point_totals(self, left: Array, right: Array) -> Array:
@@ -122,10 +122,11 @@ class Stacks:
     def blocks(self, rows: slice) -> Blocks:
         return Blocks(self._points, self._members[rows])
 
+    def subtract_features(self, blocks: Blocks, values: Array) -> None:
+        subtract_inner_products(blocks.members, self._features, values)
+
     def factorise(self, blocks: Blocks, values: Array, overwrite: bool) -> BlockCholesky:
-        if self._features is not None:
-            values, overwrite = values if overwrite else values.copy(), True
-            subtract_inner_products(blocks.members, self._features, values)
+        """`values` are those of K − Φ Φᵀ."""
         return BlockCholesky(blocks, values, self._noise, overwrite)
 
 
@@ -147,12 +148,12 @@ def _row(i: int) -> int:
 
 @inlined
 def _gather(points: Array, members: Array, group: int, out: Array) -> None:
-    for lane in range(LANES):
-        block = min(group * LANES + lane, len(members) - 1)
-        for i in range(out.shape[1]):
-            point = np.uint32(members[np.uint64(block), i])
-            for c in range(out.shape[0]):
-                out[c, i, lane] = points[point, c]
+    """The coordinates of a group's members, as (members, coordinates, LANES)."""
+    for i in range(len(out)):
+        for c in range(out.shape[1]):
+            for lane in range(LANES):
+                block = np.uint64(min(group * LANES + lane, len(members) - 1))
+                out[i, c, lane] = points[np.uint32(members[block, i]), c]
 
 
 @compiled
@@ -166,22 +167,25 @@ def _to_lanes(vectors: Array, out: Array) -> None:
 
 @compiled
 def _squared_distances(points: Array, members: Array, x: Array, out: Array) -> None:
-    size, width = x.shape[1], len(x)
+    last = len(x) - 1
     for g in range(len(out)):
         _gather(points, members, g, x)
-        # Two coordinates a sweep: maps need only one sweep, with no inner loop over coordinates.
-        for a in range(0, width, 2):
-            b = min(a + 1, width - 1)
-            for i in range(size):
-                xa, xb, row = load(x, (a, i, 0)), load(x, (b, i, 0)), _row(i)
-                for j in range(i + 1):
-                    da, db = xa - load(x, (a, j, 0)), xb - load(x, (b, j, 0))
-                    total = da * da
-                    if b > a:
-                        total += db * db
-                    if a:
-                        total += load(out, (g, row + j, 0))
-                    store(out, (g, row + j, 0), total)
+        # Two rows by two columns share their loads. Past the end, the last one is done again.
+        for i0 in range(0, len(x), 2):
+            i1 = min(i0 + 1, last)
+            for j0 in range(0, i0 + 1, 2):
+                j1 = min(j0 + 1, last)
+                s00 = s01 = s10 = s11 = zeros(out)
+                for c in range(x.shape[1]):
+                    a0, a1 = load(x, (i0, c, 0)), load(x, (i1, c, 0))
+                    b0, b1 = load(x, (j0, c, 0)), load(x, (j1, c, 0))
+                    s00, s01 = s00 + (a0 - b0) * (a0 - b0), s01 + (a0 - b1) * (a0 - b1)
+                    s10, s11 = s10 + (a1 - b0) * (a1 - b0), s11 + (a1 - b1) * (a1 - b1)
+                store(out, (g, _row(i0) + j0, 0), s00)
+                store(out, (g, _row(i1) + j0, 0), s10)
+                store(out, (g, _row(i1) + j1, 0), s11)
+                if j0 < i0:
+                    store(out, (g, _row(i0) + j1, 0), s01)
 
 
 @compiled
@@ -202,22 +206,27 @@ def _moments(
         _gather(points, members, g, x)
         for e0 in range(0, len(entries), 3):
             e1, e2 = min(e0 + 1, last), min(e0 + 2, last)
+            a0, a1, a2 = np.uint64(entries[e0, 0]), np.uint64(entries[e1, 0]), np.uint64(entries[e2, 0])
+            b0, b1, b2 = np.uint64(entries[e0, 1]), np.uint64(entries[e1, 1]), np.uint64(entries[e2, 1])
+            mixed = a0 != b0 or a1 != b1 or a2 != b2
             s0 = s1 = s2 = zeros(out)
-            for i in range(x.shape[1]):
+            for i in range(len(x)):
                 row = _row(i)
                 for j in range(i):
+                    d0, d1, d2 = _difference(x, a0, i, j), _difference(x, a1, i, j), _difference(x, a2, i, j)
                     w = load(weights, (g, row + j, 0)) * load(factors, (g, row + j, 0))
-                    s0 += w * _product(x, entries[e0, 0], entries[e0, 1], i, j)
-                    s1 += w * _product(x, entries[e1, 0], entries[e1, 1], i, j)
-                    s2 += w * _product(x, entries[e2, 0], entries[e2, 1], i, j)
+                    w0, w1, w2 = w * d0, w * d1, w * d2
+                    if mixed:
+                        d0, d1, d2 = _difference(x, b0, i, j), _difference(x, b1, i, j), _difference(x, b2, i, j)
+                    s0, s1, s2 = s0 + w0 * d0, s1 + w1 * d1, s2 + w2 * d2
             store(out, (e0, g * LANES), s0)
             store(out, (e1, g * LANES), s1)
             store(out, (e2, g * LANES), s2)
 
 
 @inlined
-def _product(x: Array, a: int, b: int, i: int, j: int) -> Any:
-    return (load(x, (a, i, 0)) - load(x, (a, j, 0))) * (load(x, (b, i, 0)) - load(x, (b, j, 0)))
+def _difference(x: Array, c: int, i: int, j: int) -> Any:
+    return load(x, (i, c, 0)) - load(x, (j, c, 0))
 
 
 @compiled

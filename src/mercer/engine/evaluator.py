@@ -4,11 +4,8 @@ from typing import Any
 
 from mercer.engine.gram import Gram, PairFunction
 from mercer.engine.radial_sums import fused_formula, radial_values
-from mercer.engine.simd import aligned
-from mercer.engine.threads import spans, thread_map
 from mercer.inputs import Array
 
-_HEIGHT, _WIDTH = 256, 512
 _CHEAP_WIDTH = 32
 _MANY = 1 << 31  # points, to tell a Gram that compiled tiles pay
 
@@ -26,17 +23,7 @@ class Evaluator:
     def matrix(self, points: Any, dtype: type) -> Array:
         if fused := self._fused(points):
             return radial_values(fused.formula, points, points, fused.variance)
-        gram = Gram(self.kernel, points, None, self._whole)
-        out = aligned(gram.shape, dtype)
-
-        def fill(rows: slice) -> None:
-            for columns in spans(rows.stop, _WIDTH):
-                out[rows, columns] = values = self.kernel.values(gram.tile(rows, columns))
-                mirrored = slice(columns.start, max(min(columns.stop, rows.start), columns.start))
-                out[mirrored, rows] = values[:, : mirrored.stop - mirrored.start].T
-
-        thread_map(fill, spans(len(out), _HEIGHT)[::-1])
-        return out
+        return Gram(self.kernel, points, None, self._whole).dense(dtype=dtype)
 
     def product(self, left: Any, right: Any, weights: Array) -> Array:
         """k(left, right) @ weights."""

@@ -9,6 +9,7 @@ from mercer.engine.backend import replaceable
 from mercer.engine.memory import require_memory
 from mercer.engine.pairs import Diagonal, Pairs, count, take
 from mercer.engine.radial_sums import fused_formula, radial_product
+from mercer.engine.simd import aligned
 from mercer.engine.threads import spans, thread_map, thread_sum
 from mercer.engine.tiles import CompiledTile, Tile
 from mercer.inputs import Array
@@ -37,13 +38,16 @@ class PairFunction(Protocol):
 class Gram:
     """The matrix of a kernel between two sets of embedded points, or one set and itself. It is not stored."""
 
-    def __init__(self, kernel: PairFunction, left: Any, right: Any = None, whole: int = 0) -> None:
-        """If `left` is only some of a job's points, `whole` is their full number."""
+    def __init__(
+        self, kernel: PairFunction, left: Any, right: Any = None, whole: int = 0, compiled: bool = False
+    ) -> None:
+        """If `left` is only some of a job's points, `whole` is their full number. A job that runs `compiled` loops
+        in any case has them here too, however small the matrix."""
         self.kernel, self.symmetric = kernel, right is None
         self.left, self.right = left, left if right is None else right
         self.shape = rows, columns = count(self.left), count(self.right)
         few = min(max(rows, whole), columns) <= _FEW_POINTS and max(rows, whole) * columns <= _FEW_PAIRS
-        self._tile, self._pairs = Tile if few else CompiledTile, max(rows, whole) * columns
+        self._tile, self._pairs = Tile if few and not compiled else CompiledTile, max(rows, whole) * columns
         height = _TILE_SIDE if self.symmetric else _TILE_PAIRS // max(min(columns, _TILE_SIDE), 1)
         self.rows = spans(rows, height)
         self.columns = spans(columns, _TILE_PAIRS // max(min(rows, _TILE_SIDE), 1))
@@ -54,11 +58,12 @@ class Gram:
     def diagonal(self) -> Array:
         return self.kernel.values(Diagonal(self.left))[0]
 
-    def dense(self, lower: bool = False) -> Array:
+    def dense(self, lower: bool = False, dtype: type = np.float64) -> Array:
         """The matrix. With `lower`, tiles above the diagonal of a symmetric one are left unset."""
-        require_memory(8 * self.shape[0] * self.shape[1], f"A {self.shape[0]:,} by {self.shape[1]:,} kernel matrix",
-                       "Use kernel.matvec, which never stores it.")  # fmt: skip
-        out = np.empty(self.shape)
+        size = np.dtype(dtype).itemsize * self.shape[0] * self.shape[1]
+        what = f"A {self.shape[0]:,} by {self.shape[1]:,} kernel matrix"
+        require_memory(size, what, "Use kernel.matvec, which never stores it.")
+        out = aligned(self.shape, dtype)
 
         def fill(rows: slice) -> None:
             for columns in self._needed(rows):

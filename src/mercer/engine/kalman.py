@@ -6,7 +6,7 @@ pass. `shape` is any tuple as long as the state: its length is part of its type,
 
 import numpy as np
 
-from mercer.engine.compiler import compiled
+from mercer.engine.compiler import compiled, inlined
 from mercer.engine.simd import LANES, exp, lanes_below, load_clipped, maximum, minimum, store, zeros
 from mercer.inputs import Array
 
@@ -32,6 +32,17 @@ def poisson_terms(gaps: Array, rate: float, out: Array, with_tail: bool) -> None
             store(out, (count, at), maximum(tail, minimum(1.0 - head, x - 1.0)))
 
 
+@inlined
+def _moved(size: int, moves: Array, covariances: Array, i: int, out: Array) -> None:
+    """`moves[i] @ covariances[i]`."""
+    for a in range(size):
+        for b in range(size):
+            total = 0.0
+            for k in range(size):
+                total += moves[i, a, k] * covariances[i, k, b]
+            out[a, b] = total
+
+
 @compiled
 def filter_states(
     shape: tuple[int, ...],
@@ -50,12 +61,7 @@ def filter_states(
     moved, ahead = np.empty((size, size)), np.empty((size, size))
     gain, mean = np.empty(size), np.empty(size)
     for i in range(len(noise)):
-        for a in range(size):
-            for b in range(size):
-                total = 0.0
-                for k in range(size):
-                    total += moves[i, a, k] * covariances[i, k, b]
-                moved[a, b] = total
+        _moved(size, moves, covariances, i, moved)
         for a in range(size):
             for b in range(size):
                 total = shocks[i, a, b]
@@ -149,6 +155,7 @@ def smooth_states(
 def step_gradients(
     shape: tuple[int, ...],
     count: float,
+    signs: Array,
     moves: Array,
     covariances: Array,
     means: Array,
@@ -157,22 +164,17 @@ def step_gradients(
     by_move: Array,
     by_shock: Array,
 ) -> None:
-    """The derivatives of count · log det C + trace(valuesᵀ C⁻¹ values) in each step's two matrices."""
+    """The derivatives of count · log det C + Σ sign · vᵀ C⁻¹ v, over the columns v, in each step's two matrices."""
     size = len(shape)
     moved = np.empty((size, size))
     for i in range(len(by_move)):
-        for a in range(size):
-            for b in range(size):
-                total = 0.0
-                for k in range(size):
-                    total += moves[i, a, k] * covariances[i, k, b]
-                moved[a, b] = total
+        _moved(size, moves, covariances, i, moved)
         for a in range(size):
             for b in range(size):
                 weight, total = count * curvatures[i, a, b], 0.0
                 for c in range(scores.shape[1]):
-                    weight -= scores[i, c, a] * scores[i, c, b]
-                    total -= scores[i, c, a] * means[i, c, b]
+                    weight -= signs[c] * scores[i, c, a] * scores[i, c, b]
+                    total -= signs[c] * scores[i, c, a] * means[i, c, b]
                 by_shock[i, a, b], by_move[i, a, b] = weight, 2.0 * total
         for a in range(size):
             for b in range(size):

@@ -51,8 +51,8 @@ class Factor(ABC):
         """C⁻¹ times a matrix."""
 
     @abstractmethod
-    def gradient(self, mixing: Array) -> Array:
-        """The gradient of t log det C + trace(Vᵀ C⁻¹ V), for t targets and the fixed V = columns @ mixing.
+    def gradient(self, mixing: Array, signs: Array | float = 1.0) -> Array:
+        """The gradient of t log det C + Σ sign · vᵀ C⁻¹ v, for t targets and each fixed v in V = columns @ mixing.
 
         It has the coordinates of the kernel's pullback, and then log σ².
         """

@@ -44,10 +44,21 @@ class Piece:
 
 
 class Conditionals:
-    """The blocks of the covariance K − Φ Φᵀ + diag(noise), where there may be no features Φ."""
+    """The blocks of the covariance K − Φ Φᵀ + diag(noise), where there may be no features Φ.
 
-    def __init__(self, kernel: Kernel, X: Array, noise: Array, members: Array, features: Array | None) -> None:
-        self._kernel, self._X, self._points = kernel, X, kernel.embed(X)
+    Those of K − Φ Φᵀ are put in `kept`, if given, and taken from there by any that differ only in their noise.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        X: Array,
+        noise: Array,
+        members: Array,
+        features: Array | None,
+        kept: dict[int, Array] | None = None,
+    ) -> None:
+        self._kernel, self._X, self._points, self._kept = kernel, X, kernel.embed(X), kept
         self._noise, self._members, self._features = noise, members, features
         self._stacks = stacks_for(kernel, self._points, members, noise, features)
         self._tasks = spans(len(members), self._stacks.at_once)
@@ -61,13 +72,16 @@ class Conditionals:
         of_part = part.embed(self._X) if part else None
         stacks = Stacks(self._points, self._members, self._noise, self._features) if part else self._stacks
 
-        def some(rows: slice) -> None:
-            blocks = stacks.blocks(rows)
+        def values_of(blocks: Blocks) -> Array:
             values = self._kernel.values(blocks)
             if part:
                 partly = np.maximum(*Blocks(np.arange(len(self._X))[:, None], blocks.members).sides(0)) >= first
                 values[partly] = part.values(Blocks(of_part, blocks.members))[partly]
-            cholesky = stacks.factorise(blocks, values, overwrite=True)
+            return values
+
+        def some(rows: slice) -> None:
+            blocks = stacks.blocks(rows)
+            cholesky = self._factorised(stacks, blocks, rows, lambda: values_of(blocks))
             contrasts[rows], variances[rows] = blocks.from_lanes(cholesky.contrasts), cholesky.variances
 
         def one(row: int) -> None:
@@ -78,6 +92,16 @@ class Conditionals:
         else:
             thread_map(some, spans(len(variances), stacks.at_once))
         return contrasts, variances
+
+    def _factorised(self, stacks: Stacks, blocks: Blocks, rows: slice, values_of: Callable[[], Array]) -> BlockCholesky:
+        """`values_of` gives the blocks of K, which may be overwritten."""
+        if self._kept is None or (values := self._kept.get(rows.start)) is None:
+            values = values_of()
+            if self._features is not None:
+                stacks.subtract_features(blocks, values)
+        if self._kept is not None:
+            self._kept[rows.start] = values
+        return stacks.factorise(blocks, values, overwrite=self._kept is None)
 
     def _regress_large(self, members: Array) -> tuple[Array, float]:
         """By LAPACK, since a vector of such blocks would not fit in cache."""
@@ -125,13 +149,11 @@ class Conditionals:
     def _linearized(self, rows: slice) -> tuple[Blocks, BlockCholesky, Any, Array]:
         blocks = self._stacks.blocks(rows)
         values, pullback = self._kernel.linearize(blocks)
-        cholesky = self._stacks.factorise(blocks, values, overwrite=False)
-        return (
-            blocks,
-            cholesky,
-            pullback,
-            cholesky.contrasts / blocks.to_lanes(np.sqrt(cholesky.variances)[:, None]),
-        )
+        if self._features is None:
+            cholesky = self._stacks.factorise(blocks, values, overwrite=False)
+        else:
+            cholesky = self._factorised(self._stacks, blocks, rows, values.copy)
+        return blocks, cholesky, pullback, cholesky.contrasts / blocks.to_lanes(np.sqrt(cholesky.variances)[:, None])
 
     @staticmethod
     def _by_block(blocks: Blocks, pullback: Any, h: Array, u: Array, noise_slope: Array) -> Array:

@@ -63,13 +63,14 @@ class DenseFactor(Factor):
     def _solved(self, mixing: Array) -> Array:
         return self._cholesky.unwhiten(mixing.T @ self._whitened).T
 
-    def gradient(self, mixing: Array) -> Array:
+    def gradient(self, mixing: Array, signs: Array | float = 1.0) -> Array:
         solved, targets = self._solved(mixing), self.sites.target_count
-        diagonal = targets * self.precision_diagonal() - np.sum(solved**2, axis=1)
+        signed = signs * solved
+        diagonal = targets * self.precision_diagonal() - np.sum(signed * solved, axis=1)
 
         def weights(rows: slice, columns: slice) -> Array:
             inverse = self._cholesky.inverse_block(rows, columns)
-            left, right = np.asarray(solved[rows], like=inverse), np.asarray(solved[columns], like=inverse)
+            left, right = np.asarray(signed[rows], like=inverse), np.asarray(solved[columns], like=inverse)
             return targets * inverse - left @ right.T
 
         return np.append(self._kernel_matrix.pullback(weights), diagonal @ self.sites.noise_slope(self.noise))

@@ -14,13 +14,16 @@ from mercer.linalg.cholesky import semidefinite_root
 from mercer.linalg.pivoting import random_pivots
 from mercer.linalg.products import inner_products
 
-_CANDIDATES_PER_CENTRE = 4
+_CANDIDATES_PER_CENTRE, _LEAST_CANDIDATES = 4, 2000
+_FEW_POINTS = 1000
 
 
-def choose_centres(X: Array, kernel: Kernel, most: int, enough: float, seed: int) -> tuple[Array, float]:
-    """Centres by randomly pivoted Cholesky on a sample of the points, and the mean variance that they leave."""
+def choose_centres(
+    X: Array, kernel: Kernel, most: int, enough: float, seed: int, sample: int = _LEAST_CANDIDATES
+) -> tuple[Array, float]:
+    """Centres by randomly pivoted Cholesky on a `sample` of the points, and the mean variance that they leave."""
     rng = np.random.default_rng(seed)
-    candidates = X[np.sort(rng.permutation(len(X))[: max(_CANDIDATES_PER_CENTRE * most, 2000)])]
+    candidates = X[np.sort(rng.permutation(len(X))[: max(_CANDIDATES_PER_CENTRE * most, sample)])]
     points = kernel.embed(candidates)
 
     def entries(rows: Array | slice, columns: Array) -> Array:
@@ -60,7 +63,8 @@ class Features:
 
     def cross(self, X: Array, part: Kernel | None = None) -> Gram:
         """K_nc."""
-        return (part or self.kernel).gram(X, self.centres)
+        kernel = part or self.kernel
+        return Gram(kernel, kernel.embed(X), kernel.embed(self.centres), compiled=len(X) > _FEW_POINTS)
 
     def __call__(self, X: Array, part: Kernel | None = None) -> Array:
         return _features(self.cross(X, part), self._inverse, self.width)

@@ -10,8 +10,10 @@ from mercer.engine.lattice import Lattice
 from mercer.engine.mesh import Charges, ParticleMesh, Targets
 from mercer.engine.symmetric import SymmetricProduct
 from mercer.inputs import Array
-from mercer.kernels import Kernel
+from mercer.kernels import Kernel, Sum
 from mercer.kernels.base import Term
+from mercer.linalg.products import inner_products, tall_product
+from mercer.solvers.inducing import Features, choose_centres
 from mercer.solvers.sites import distinct_rows
 
 Expansion: TypeAlias = Callable[[Array], Array]
@@ -21,6 +23,7 @@ FEW_SITES = 4000
 MOST_DIRECT_SITES = 120_000
 _MESH_ORDERS = (4, 6, 8)
 _MOST_MESH_FEATURES = 64
+_SMOOTH_RANK, _SMOOTH_REST = 400, 1e-11  # the rest is a share of the variance
 _PAIRS_PER_CELL = 30  # that take as long as a cell's share of two FFTs
 
 
@@ -53,6 +56,37 @@ def fast_products(kernel: Kernel, X: Array, negligible: float, lattice: bool = T
 
 def direct_product(kernel: Kernel, X: Array, dtype: type, keep: bool) -> SymmetricProduct:
     return SymmetricProduct(kernel, kernel.embed(X), dtype, keep)
+
+
+def single_product(kernel: Kernel, X: Array, seed: int) -> Multiplier:
+    """Direct sums in single precision. A very smooth part of a sum can have a variance so large that its rounding
+    would drown the others, but it also has a low rank, and so goes by features in double precision."""
+    parts = sorted(kernel.parts, key=lambda part: part.mean_variance(X)) if isinstance(kernel, Sum) else [kernel]
+    features = []
+    while len(parts) > 1 and (found := _exact_features(parts[-1], X, seed)) is not None:
+        features.append(found)
+        parts.pop()
+    if not features:
+        return direct_product(kernel, X, np.float32, True)
+    return _WithFeatures(direct_product(Sum(*parts), X, np.float32, True), np.hstack(features))
+
+
+def _exact_features(kernel: Kernel, X: Array, seed: int) -> Array | None:
+    """Φ with Φ Φᵀ = k(X, X), if few features give that. A sample says quickly that they do not; outliers need all."""
+    negligible = _SMOOTH_REST * kernel.mean_variance(X)
+    for sample in (0, len(X)):
+        centres, left = choose_centres(X, kernel, _SMOOTH_RANK, 0.0, seed, sample)
+        if left > negligible:
+            return None
+    return Features(kernel, centres)(X)
+
+
+class _WithFeatures:
+    def __init__(self, rest: Multiplier, features: Array) -> None:
+        self._rest, self._features, self.name = rest, features, rest.name
+
+    def __matmul__(self, vectors: Array) -> Array:
+        return self._rest @ vectors + tall_product(self._features, inner_products(self._features, vectors))
 
 
 def accurate_product(kernel: Kernel, X: Array, way_out: str) -> Product | SymmetricProduct:

@@ -22,6 +22,7 @@ from mercer.solvers.products import (
     Product,
     direct_product,
     fast_products,
+    single_product,
 )
 from mercer.solvers.trend_fit import TrendFit
 from mercer.solvers.vecchia import MOST_RANK, LowRank
@@ -154,7 +155,7 @@ class Refinement:
         if (size := len(X) / reach(kernel)) <= MOST_DIRECT_SITES:
             limit = min(int(2 * _MOST_PAIRS / size**2), _MOST_ITERATIONS)
             precise = direct_product(kernel, X, np.float64, False)
-            yield _Route(direct_product(kernel, X, np.float32, True), _DIRECT_ERROR, limit, precise)
+            yield _Route(single_product(kernel, X, self._seed), _DIRECT_ERROR, limit, precise)
             yield _Route(direct_product(kernel, X, np.float64, True), _DIRECT_ERROR, limit)
 
     def _preconditioners(self, route: _Route) -> Iterator[tuple[_Preconditioner, float]]:

@@ -144,10 +144,10 @@ class Smoother:
             log_determinant, gram = log_determinant + logs, gram + products
         return log_determinant, (gram + gram.T) / 2
 
-    def pullback(self, stretch: Smoothed, count: float) -> Array:
-        """A stretch's share of the gradient of count · log det R + trace(Vᵀ R⁻¹ V), in the dynamics' coordinates."""
+    def pullback(self, stretch: Smoothed, count: float, signs: Array) -> Array:
+        """A stretch's share of the gradient of count · log det R + Σ sign · vᵀ R⁻¹ v, in the dynamics' logs."""
         weights = Steps(np.empty(stretch.moves.shape), np.empty(stretch.moves.shape))
-        step_gradients(self._shape, float(count), stretch.moves, *stretch.past, *stretch.future, *weights)
+        step_gradients(self._shape, float(count), signs, stretch.moves, *stretch.past, *stretch.future, *weights)
         weights.moves[-1] = weights.shocks[-1] = 0.0  # the step out of a stretch belongs to the next
         return self.dynamics.pullback(stretch.terms, weights)
 

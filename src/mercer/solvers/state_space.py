@@ -153,19 +153,21 @@ class StateSpaceFactor(Factor):
         X = self.series.ordered.X
         return list(coordinates(self.kernel, self._form, X[np.linspace(0, len(X) - 1, 16).astype(np.intp)]))
 
-    def gradient(self, mixing: Array) -> Array:
+    def gradient(self, mixing: Array, signs: Array | float = 1.0) -> Array:
         """For fixed coefficients β, this is a problem in R alone, with the columns [V − Φβ, √t Φ M^(−1/2)]."""
         targets, moving = self.sites.target_count, self._coordinates
         extended = np.hstack([self._less_features(mixing), np.sqrt(targets) * self._spread])
+        signs = np.append(np.full(mixing.shape[1], signs), np.ones(self._form.width))
+        on_features = signs * extended[len(mixing) :]
 
         def share(stretch: Smoothed) -> Array:
             sites, solved = self.series.ordered.subset(stretch.rows), stretch.solved
-            by_logs, slope = self._smoother.pullback(stretch, targets), sites.noise_slope(self.noise)
+            by_logs, slope = self._smoother.pullback(stretch, targets, signs), sites.noise_slope(self.noise)
             gradient = [coordinate.slopes @ by_logs for coordinate in moving]
             for at, coordinate in enumerate(moving):
                 if coordinate.feature_slopes:
-                    gradient[at] += 2 * np.vdot(coordinate.feature_slopes(sites.X).T @ solved, extended[len(mixing) :])
-            return np.append(gradient, targets * (slope @ stretch.precisions) - np.sum(slope @ solved**2))
+                    gradient[at] += 2 * np.vdot(coordinate.feature_slopes(sites.X).T @ solved, on_features)
+            return np.append(gradient, targets * (slope @ stretch.precisions) - slope @ solved**2 @ signs)
 
         return np.sum(list(self._smoother.backward(share, extended)), axis=0)
 

@@ -179,7 +179,7 @@ class WeightFactor(Factor):
         blocks = zip(self._design.blocks, self._priors, strict=True)
         return [(block, slope) for block, prior in blocks for slope in prior.slopes()]
 
-    def gradient(self, mixing: Array) -> Array:
+    def gradient(self, mixing: Array, signs: Array | float = 1.0) -> Array:
         design, targets, means, whole = self._design, self.sites.target_count, self._means @ mixing, slice(0, None)
         inverse = (
             self._cholesky.inverse_on(design.pattern) if design.sparse else self._cholesky.inverse_block(whole, whole)
@@ -187,10 +187,11 @@ class WeightFactor(Factor):
         gradient, within = [], cache(lambda start, stop: inverse[start:stop, start:stop])
         for block, (change, of_prior) in self._slopes:
             of_posterior = (change * within(block.start, block.stop)).sum()
-            gradient.append(targets * (of_posterior - of_prior) + np.vdot(means[block], change @ means[block]))
+            of_means = np.vdot(signs * means[block], change @ means[block])
+            gradient.append(targets * (of_posterior - of_prior) + of_means)
         shares = self.sites.noise_slope(self.noise) / self._noises
         sums = design.sums(shares / self._noises)
-        squares = np.vdot(mixing, design.squares(shares / self._noises, self._means) @ mixing)
+        squares = np.vdot(signs * mixing, design.squares(shares / self._noises, self._means) @ mixing)
         return np.append(gradient, targets * (shares.sum() - (sums.basis * inverse).sum()) - squares)
 
     def information(self, mixing: Array) -> Array:

@@ -132,9 +132,10 @@ class CardStacks:
     def blocks(self, rows: slice) -> CardBlocks:
         return CardBlocks(self._points, self._members[rows])
 
+    def subtract_features(self, blocks: CardBlocks, values: Any) -> None:
+        assert self._features is not None
+        gathered = self._features[blocks.in_lanes.T]
+        values -= (gathered @ gathered.transpose(0, 2, 1))[:, blocks.rows, blocks.columns].T
+
     def factorise(self, blocks: CardBlocks, values: Any, overwrite: bool) -> CardBlockCholesky:
-        values = values if overwrite else values.copy()
-        if self._features is not None:
-            gathered = self._features[blocks.in_lanes.T]
-            values -= (gathered @ gathered.transpose(0, 2, 1))[:, blocks.rows, blocks.columns].T
-        return CardBlockCholesky(blocks, values, self._noise)
+        return CardBlockCholesky(blocks, values if overwrite else values.copy(), self._noise)
