@@ -30,7 +30,7 @@ class Distribution(Cube):
                 "Distribution needs frozen continuous SciPy distributions, such as scipy.stats.norm(0, 1), or one "
                 "multivariate normal. For anything else, pass draws or weighted points to Samples."
             )
-        self.schema = Schema(None, (False,) * (columns[0].dim if self._joint else len(columns)))
+        self.schema = Schema.numeric(columns[0].dim if self._joint else len(columns))
 
     def __repr__(self) -> str:
         names = (getattr(getattr(one, "dist", one), "name", "multivariate_normal") for one in self.columns)

@@ -4,7 +4,6 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
 from math import gamma, isqrt
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from scipy.special import roots_legendre, sph_legendre_p_all
 from mercer.domains.base import Domain, Quadrature, Rule, on_line, tensor_points
 from mercer.domains.boxes import Box
 from mercer.engine.threads import spans, thread_map
-from mercer.inputs import Array, Schema
+from mercer.inputs import Array, Schema, as_count
 
 _ROWS_AT_ONCE = 1024
 
@@ -38,12 +37,6 @@ class Manifold(Domain):
         """Points in a Euclidean space, in which short distances are those along the manifold."""
 
 
-def pair_count(count: Any) -> int:
-    if not isinstance(count, Integral) or count < 1:
-        raise ValueError(f"The number of eigenpairs must be a positive whole number, not {count!r}.")
-    return int(count)
-
-
 def require_width(domain: Domain, X: Array, widths: tuple[int, ...], meaning: str) -> None:
     if X.shape[1] not in widths:
         raise ValueError(
@@ -65,7 +58,7 @@ class Sphere(Manifold):
     def __post_init__(self) -> None:
         if not 0 < self.radius < np.inf:
             raise ValueError(f"The radius of Sphere must be a positive number, not {self.radius!r}.")
-        vars(self).update(schema=Schema(None, (False,) * (3 - self.lonlat)), measure=4 * np.pi * self.radius**2)
+        vars(self).update(schema=Schema.numeric(3 - self.lonlat), measure=4 * np.pi * self.radius**2)
 
     def __repr__(self) -> str:
         given = [f"radius={float(self.radius)!r}"] * int(self.radius != 1) + ["lonlat=True"] * self.lonlat
@@ -99,7 +92,7 @@ class Sphere(Manifold):
         return X / lengths[:, None]
 
     def eigenpairs(self, count: int) -> Eigenpairs:
-        degrees = np.arange(isqrt(pair_count(count) - 1) + 1)
+        degrees = np.arange(isqrt(as_count(count, "The number of eigenpairs") - 1) + 1)
         values = np.repeat(degrees * (degrees + 1), 2 * degrees + 1) / self.radius**2
         return Eigenpairs(values, partial(_in_pieces, partial(self._harmonics, int(degrees[-1]))))
 
@@ -130,7 +123,7 @@ class Torus(Box, Manifold):
         return np.hstack([radii * np.cos(angles), radii * np.sin(angles)])
 
     def eigenpairs(self, count: int) -> Eigenpairs:
-        numbers = self.wave_numbers(pair_count(count))
+        numbers = self.wave_numbers(as_count(count, "The number of eigenpairs"))
         values = np.sum((2 * np.pi * numbers / self.sides) ** 2, axis=1)
         return Eigenpairs(values, partial(_in_pieces, partial(self._waves, numbers[1::2])))
 

@@ -16,10 +16,10 @@ from scipy.spatial import KDTree
 
 from mercer.domains.base import Quadrature, as_columns, on_line
 from mercer.domains.extras import meshes_extra
-from mercer.domains.manifolds import Eigenpairs, Manifold, pair_count, require_width
+from mercer.domains.manifolds import Eigenpairs, Manifold, require_width
 from mercer.engine.memory import require_memory
 from mercer.engine.threads import spans, thread_map
-from mercer.inputs import Array
+from mercer.inputs import Array, as_count
 from mercer.linalg.eigen import stable_signs
 
 # How far a point may be from a face, in radii of that face. A curved surface bulges away from its mesh.
@@ -130,14 +130,12 @@ class Mesh(Manifold):
         form = skfem.BilinearForm(lambda u, v, _: np.sum(u.grad * np.tensordot(tensor, v.grad, 1), axis=0))
         pieces = form.elemental(basis)
         rows, columns = pieces.indices
-        values, vertex = (
-            pieces.data * np.broadcast_to(density, len(self.faces))[rows // (width + 1)],
-            self.faces.ravel(),
-        )
+        values = pieces.data * np.broadcast_to(density, len(self.faces))[rows // (width + 1)]
+        vertex = self.faces.ravel()
         return sparse.csr_array((values, (vertex[rows], vertex[columns])), (len(self.vertices),) * 2)
 
     def eigenpairs(self, count: int) -> Eigenpairs:
-        size, count = len(self.vertices), min(pair_count(count), len(self.vertices))
+        size, count = len(self.vertices), min(as_count(count, "The number of eigenpairs"), len(self.vertices))
         if count not in self._eigenpairs:
             require_memory(64 * size * count, f"Finding {count:,} eigenpairs of {self!r}", "Ask for fewer.")
             scaling = sparse.diags_array(self.masses() ** -0.5)

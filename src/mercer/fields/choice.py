@@ -8,7 +8,7 @@ import numpy as np
 from mercer.domains import Grid
 from mercer.engine.lattice import Lattice
 from mercer.fields.circulant import embedding
-from mercer.fields.samplers import Dense, Sampler, Superposition, Weights, approximate
+from mercer.fields.samplers import DenseRoot, Sampler, Superposition, Weights, approximate
 from mercer.inputs import Array, Schema, warn
 from mercer.kernels import Constant, Kernel, Product, Sum
 from mercer.solvers.sites import distinct_rows
@@ -29,7 +29,7 @@ def independent_parts(kernel: Kernel, scale: float = 1.0) -> Iterator[Kernel]:
         scaled = [one.having(variance=scale * one.variance) if one is leaf else one for one in varying]  # type: ignore[attr-defined]
         yield scaled[0] if len(scaled) == 1 else Product(*scaled)
     else:
-        schema = Schema(None, (False,) * (max(kernel.used_columns(), default=0) + 1))
+        schema = Schema.numeric(max(kernel.used_columns(), default=0) + 1)
         yield Product(Constant(variance=scale).bind(schema, np.empty((0, schema.width))), *varying)
 
 
@@ -49,7 +49,7 @@ def _for_part(kernel: Kernel, where: Grid | Array, schema: Schema) -> Sampler:
     distinct, places = distinct_rows(_listed(where)[:, used])
     X = _listed(where)[distinct]
     if len(X) <= _MOST_DENSE:
-        return Superposition([Dense(kernel, X)], places)
+        return Superposition([DenseRoot(kernel, X)], places)
     if not lattice and kernel.stationary and len(used) <= 3:
         lattice = Lattice.through(X[:, used])
         if lattice and (sampler := embedding(kernel, lattice, schema)):

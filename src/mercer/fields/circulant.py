@@ -21,7 +21,7 @@ from mercer.engine.threads import own_threads, spans, thread_map
 from mercer.fields.samplers import EXACT, Root, Sampler, Superposition
 from mercer.inputs import Array, Schema
 from mercer.kernels import RBF, Kernel, Matern, Radial, RationalQuadratic
-from mercer.kernels.spectra import gamma_rule
+from mercer.kernels.transforms import gamma_rule
 
 _NEGLIGIBLE = 1e-12
 _GAUSSIAN_REACH = np.sqrt(-2 * np.log(_NEGLIGIBLE))

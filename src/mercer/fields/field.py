@@ -13,8 +13,8 @@ from mercer.fields.choice import choose
 from mercer.fields.generalized import Pairings, as_tests
 from mercer.fields.operator import CovarianceOperator
 from mercer.fields.places import Places
-from mercer.fields.samplers import generator, wave_count
-from mercer.inputs import Array, Schema, as_draw_count
+from mercer.fields.samplers import generator
+from mercer.inputs import Array, Schema, as_count, as_draw_count
 from mercer.kernels import Kernel
 from mercer.kernels.base import read_points
 from mercer.kernels.draws import FREQUENCIES, prior_draws
@@ -22,7 +22,7 @@ from mercer.spaces.functions import Function, as_function
 
 if TYPE_CHECKING:
     from mercer.fields.conditional import ConditionedField
-    from mercer.fields.expansion import KarhunenLoeve
+    from mercer.fields.karhunen_loeve import KarhunenLoeve
 
 
 class GaussianField:
@@ -48,7 +48,7 @@ class GaussianField:
 
         The basis is one from `mercer.spaces`, or a list of functions that are orthonormal on `domain`.
         """
-        from mercer.fields.expansion import from_basis
+        from mercer.fields.karhunen_loeve import from_basis
 
         return from_basis(eigenvalues, basis, domain, mean)
 
@@ -73,7 +73,8 @@ class GaussianField:
             if isinstance(domain, Domain)
             else read_points(on_line(domain), self.kernel)
         )
-        rule = prior_draws(self.kernel.bind(schema, X), X, as_draw_count(n), generator(random_state), wave_count(waves))
+        count, waves = as_draw_count(n), as_count(waves, "waves")
+        rule = prior_draws(self.kernel.bind(schema, X), X, count, generator(random_state), waves)
         mean, columns = self.mean_on(schema).at, 0 if n is None else slice(None)
         return Function(lambda X: (mean(X)[:, None] + rule(X))[:, columns], schema)
 
@@ -88,7 +89,7 @@ class GaussianField:
 
     def karhunen_loeve(self, domain: Any, n_terms: int | None = None, *, share: float | None = None) -> "KarhunenLoeve":
         """The expansion in L² of a domain, cut at `n_terms`, or at the fewest that hold a `share` of the variance."""
-        from mercer.fields.expansion import KarhunenLoeve
+        from mercer.fields.karhunen_loeve import KarhunenLoeve
 
         operator = self.covariance_operator(domain)
         return KarhunenLoeve(operator.leading(n_terms, share), operator.domain, self.mean, operator.trace())

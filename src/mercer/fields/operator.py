@@ -80,9 +80,8 @@ class CovarianceOperator:
     def _holding(self, share: float) -> Eigenpairs:
         for count in (16, 64, 256, MOST_TERMS):
             found = eigenpairs(self.kernel, self.domain, count)
-            if (needed := terms_for(found.values, share * self._trace)) <= len(found.values) or len(
-                found.values
-            ) < count:
+            needed = terms_for(found.values, share * self._trace)
+            if needed <= len(found.values) or len(found.values) < count:
                 return found.subset(slice(needed))
             if found.values.sum() + (MOST_TERMS - count) * found.values[-1] < share * self._trace:
                 break
@@ -128,9 +127,8 @@ class CovarianceOperator:
                 felt = weighted.any(axis=1) | (not weighted.any())
                 points, weighted = points[felt], weighted[felt]
                 gram = weighted.T @ (accurate_product(self.kernel, points, SMALLER_DOMAIN) @ weighted)
-                sizes = gram.diagonal() + 1e-9 * self._trace * np.sum(
-                    weighted**2 / weights[felt, None].clip(1e-300), axis=0
-                )
+                squared_norms = np.sum(weighted**2 / weights[felt, None].clip(1e-300), axis=0)
+                sizes = gram.diagonal() + 1e-9 * self._trace * squared_norms
                 change = 0.0 if before is None else np.max(np.abs(gram - before).diagonal() / (sizes + 1e-300))
                 if before is not None and change <= _SETTLED.get(points.shape[1], 1e-2):
                     break

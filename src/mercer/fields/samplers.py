@@ -92,7 +92,7 @@ class Weights(Sampler):
         return out
 
 
-class Dense(Root):
+class DenseRoot(Root):
     """Pivoting copes with the singular matrices of smooth kernels, with no noise added."""
 
     method = "dense Cholesky"
@@ -114,7 +114,7 @@ class Dense(Root):
         return white @ self._root.T
 
 
-class LowRank(Root):
+class LowRankRoot(Root):
     """For smooth fields, whose values at some centres decide the rest."""
 
     def __init__(self, kernel: Kernel, X: Array) -> None:
@@ -129,7 +129,7 @@ class LowRank(Root):
         return self._features.times(self._X, white.T).T
 
 
-class Vecchia(Root):
+class VecchiaRoot(Root):
     """From coarse to fine, each point is drawn given its nearest earlier ones."""
 
     def __init__(self, kernel: Kernel, X: Array, among: Neighborhoods, neighbors: int, jitter: float) -> None:
@@ -159,7 +159,7 @@ class Vecchia(Root):
 def approximate(kernel: Kernel, X: Array) -> Sampler:
     """For more distinct points than a dense matrix can take: the cheapest method that is measured to be accurate."""
     tick("trying a low rank")
-    if (low_rank := LowRank(kernel, X)).error <= _LOW_RANK_ERROR:
+    if (low_rank := LowRankRoot(kernel, X)).error <= _LOW_RANK_ERROR:
         return low_rank
     best: Sampler = low_rank
     among = Neighborhoods(X, kernel, 0)
@@ -168,16 +168,10 @@ def approximate(kernel: Kernel, X: Array) -> Sampler:
             break
         if neighbors == _NEIGHBORS[0] or len(X) * neighbors**2 <= _MOST_PAIRS:
             tick(f"trying {neighbors} neighbours")
-            found = with_jitter(partial(Vecchia, kernel, X, among, min(neighbors, len(X) - 1)), JITTERS)
+            found = with_jitter(partial(VecchiaRoot, kernel, X, among, min(neighbors, len(X) - 1)), JITTERS)
             best = min(found, best, key=lambda one: one.error)
     return best
 
 
 def generator(random_state: Any) -> np.random.Generator:
     return np.random.default_rng(as_seed(random_state))
-
-
-def wave_count(waves: Any) -> int:
-    if not isinstance(waves, int | np.integer) or waves < 1:
-        raise ValueError(f"waves must be a positive whole number, not {waves!r}.")
-    return int(waves)

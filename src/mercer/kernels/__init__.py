@@ -1,4 +1,8 @@
-"""Kernels, and their algebra: `+`, `*`, `**` a positive integer, and a positive number times a kernel."""
+"""Kernels, and their algebra: `+`, `*`, `**` a positive integer, and a positive number times a kernel.
+
+The modules of this folder are the machinery, which starts at `base.py`, `leaf.py` and `radial.py`. The kernels'
+formulas are in the subfolders, by family.
+"""
 
 from mercer.kernels.algebra import Power, Product, Sum
 from mercer.kernels.base import Kernel
@@ -8,8 +12,9 @@ from mercer.kernels.expression import parse
 from mercer.kernels.features.dot_product import Constant, Linear, Polynomial
 from mercer.kernels.features.maps import Feature
 from mercer.kernels.features.networks import ArcCosine, ArcSine
+from mercer.kernels.manifolds.reduced_rank import ReducedRank
 from mercer.kernels.manifolds.spde import SPDE
-from mercer.kernels.manifolds.spectral import Heat, ManifoldMatern, ReducedRank
+from mercer.kernels.manifolds.spectral import Heat, ManifoldMatern
 from mercer.kernels.objects.categorical import Categorical
 from mercer.kernels.objects.distributions import ChiSquared, MeanEmbedding, Patch
 from mercer.kernels.objects.precomputed import Precomputed

@@ -1,10 +1,12 @@
 """Sums, products and powers of kernels."""
 
+import copy
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial, reduce
+from inspect import signature
 from numbers import Integral
 from typing import Any, Self
 
@@ -17,7 +19,7 @@ from mercer.kernels.base import Kernel, Term
 from mercer.kernels.calculus import power_rule, whole_power
 from mercer.kernels.features.dot_product import Constant, feature_product
 from mercer.kernels.leaf import Leaf
-from mercer.kernels.parameters import Clues, Free, Learn
+from mercer.kernels.parameters import Clues, Free, Learn, show
 from mercer.kernels.radial import Radial
 from mercer.kernels.spectra import Mixture, Spectrum, convolved
 
@@ -29,6 +31,15 @@ class Composite(Kernel):
 
     @abstractmethod
     def with_parts(self, parts: list[Any]) -> Self: ...
+
+    @abstractmethod
+    def arguments(self) -> dict[str, Any]:
+        """Those that would make it again."""
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        own = self.arguments()
+        inner = {name: one.get_params() for name, one in own.items() if deep and isinstance(one, Kernel)}
+        return own | {f"{name}__{key}": value for name in inner for key, value in inner[name].items()}
 
     def leaves(self) -> Iterator[Leaf]:
         for part in self.parts:
@@ -71,6 +82,35 @@ class Composite(Kernel):
         return sorted({position for part in self.parts for position in part.discrete_columns()})
 
 
+class Wrapper(Composite):
+    """A kernel that is made from one other, its `base`, and some arguments of its own."""
+
+    def __init__(self, base: Kernel, *others: Kernel) -> None:
+        if not isinstance(base, Kernel):
+            raise TypeError(f"{type(self).__name__} takes a kernel first, such as RBF(), not {base!r:.60}.")
+        self.parts = base, *others
+
+    @property
+    def base(self) -> Kernel:
+        return self.parts[0]
+
+    def with_parts(self, parts: list[Any]) -> Self:
+        changed = copy.copy(self)
+        changed.parts = tuple(parts)
+        return changed
+
+    def expression(self, digits: int | None = None) -> str:
+        declared, shown = signature(type(self)).parameters, [self.base.expression(digits)]
+        for name, value in self.arguments().items():
+            if name != "base" and show(value) != show(declared[name].default):
+                keyword = f"{name}=" if declared[name].kind.name == "KEYWORD_ONLY" else ""
+                shown.append(keyword + self._shown(name, digits))
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def _shown(self, name: str, digits: int | None) -> str:
+        return show(self.arguments()[name], digits)
+
+
 class _Combination(Composite):
     """Kernels joined by one operation. Searches reach the parts as `k1`, `k2` and so on."""
 
@@ -83,9 +123,8 @@ class _Combination(Composite):
             inner for part in parts for inner in (part.parts if isinstance(part, type(self)) else [part])
         )
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        own = {f"k{at}": part for at, part in enumerate(self.parts, 1)}
-        return own | nested_params(own) if deep else own
+    def arguments(self) -> dict[str, Any]:
+        return {f"k{at}": part for at, part in enumerate(self.parts, 1)}
 
     @classmethod
     def from_params(cls, params: dict[str, Any]) -> Self:
@@ -235,7 +274,7 @@ class Product(_Combination):
         return convolved(spectra) if (spectra := self._spectra()) else None
 
 
-class Power(Composite):
+class Power(Wrapper):
     """kⁿ, for a positive integer n."""
 
     def __init__(self, base: Kernel, exponent: int) -> None:
@@ -243,24 +282,19 @@ class Power(Composite):
             raise ValueError(
                 f"A kernel's exponent must be a positive integer, not {exponent!r}: other powers need not be kernels."
             )
-        self.base: Kernel = base
+        super().__init__(base)
         self.exponent: int = int(exponent)
-        self.parts = (base,)
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        own = {"base": self.base, "exponent": self.exponent}
-        return own | nested_params({"base": self.base}) if deep else own
+    def arguments(self) -> dict[str, Any]:
+        return {"base": self.base, "exponent": self.exponent}
 
     def expression(self, digits: int | None = None) -> str:
         return f"{_operand(self.base, digits, _Combination | Power)} ** {self.exponent}"
 
-    def with_parts(self, parts: list[Any]) -> Self:
-        return type(self)(parts[0], self.exponent)
-
     def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
         clues = replace(clues, largest=clues.largest ** (1 / self.exponent))
         base, free = self.base.guess(clues, amplitude and amplitude ** (1 / self.exponent))
-        return type(self)(base, self.exponent), [replace(one, amplitude=one.amplitude / self.exponent) for one in free]
+        return self.with_parts([base]), [replace(one, amplitude=one.amplitude / self.exponent) for one in free]
 
     @property
     def portable(self) -> bool:
@@ -301,7 +335,3 @@ def _radial_columns(kernel: Kernel) -> list[int]:
 
 def _operand(kernel: Kernel, digits: int | None, looser: Any) -> str:
     return f"({kernel.expression(digits)})" if isinstance(kernel, looser) else kernel.expression(digits)
-
-
-def nested_params(kernels: dict[str, Kernel]) -> dict[str, Any]:
-    return {f"{name}__{key}": value for name, part in kernels.items() for key, value in part.get_params().items()}

@@ -1,4 +1,9 @@
-"""The kernel contract."""
+"""The kernel contract.
+
+In a fit, a kernel passes through three states. As the user wrote it, its parameters are numbers, `Learn` or left out.
+`bind` gives a copy for one table, whose columns are positions and whose parameters are all numbers. `guess` moves
+that copy to its starting values, and says which parameters are learned.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -13,9 +18,9 @@ from mercer.engine.backend import using
 from mercer.engine.gram import Gram, Pullback
 from mercer.engine.pairs import Pairs, as_precision
 from mercer.inputs import Array, Schema, as_draw_count, as_points, as_seed, as_targets, on_host, one_each
-from mercer.kernels.bochner import fourier_coefficients
 from mercer.kernels.parameters import Clues, Free, Learn
 from mercer.kernels.spectra import Spectrum
+from mercer.kernels.transforms import fourier_coefficients
 from mercer.objects import is_table
 
 if TYPE_CHECKING:
@@ -67,14 +72,14 @@ class Kernel(ABC):
 
     def variogram(self, lags: Any) -> Array:
         """γ(h) = ½ Var(f(x + h) − f(x)), at distances, or at rows of lags with an entry for each column."""
-        points, schema = as_points(np.reshape(lags, (-1, 1)) if np.ndim(lags) < 2 else lags)
+        points, schema = _as_rows(lags)
         bound = self.bind(schema, points[:0])
         bound.require_variogram()
         return bound.semivariance(np.zeros(schema.width), points)
 
     def spectral_density(self, frequencies: Any) -> Array:
         """The S with k(d) = ∫ cos(ω·d) S(ω) dω, at rows of angular frequencies ω, over the columns that k acts on."""
-        points, schema = as_points(np.reshape(frequencies, (-1, 1)) if np.ndim(frequencies) < 2 else frequencies)
+        points, schema = _as_rows(frequencies)
         spectrum = self.bind(schema, points[:0]).require_spectrum()
         if not (spectrum.continuous and spectrum.columns):
             raise ValueError(
@@ -92,7 +97,7 @@ class Kernel(ABC):
 
     def sample_frequencies(self, n: int, width: int = 1, *, quasi: bool = True, random_state: Any = 0) -> Array:
         """n angular frequencies ω for `width` columns, such that the mean of cos(ω·d) tends to k(d) / k(0)."""
-        bound = self.bind(Schema(None, (False,) * width), np.empty((0, width)))
+        bound = self.bind(Schema.numeric(width), np.empty((0, width)))
         return bound.require_spectrum().draw(as_draw_count(n), width, as_seed(random_state), quasi)
 
     def _gram(self, X: Any, Y: Any) -> Gram:
@@ -188,8 +193,7 @@ class Kernel(ABC):
 
     def bound_to(self, schema: Schema, X: Array) -> Self:
         """`bind`, for a part of a kernel."""
-        origin = np.median(X[:: len(X) // 64 + 1], axis=0) if len(X) else np.zeros(schema.width)
-        return self.map_leaves(lambda leaf: leaf.bound(schema, origin).placed(X))
+        return self.map_leaves(lambda leaf: leaf.bound_to(schema, X))
 
     def _require_no_column_lost(self, schema: Schema) -> None:
         """A leaf without `columns` passes over the kinds that it cannot take, which another must then take."""
@@ -242,7 +246,10 @@ class Kernel(ABC):
         return spectrum
 
     def smoothness(self, column: int) -> float:
-        """How many derivatives in a column the process is known to have, which are the bounded ones in its RKHS."""
+        """How many derivatives in a column the process is known to have, which are the bounded ones in its RKHS.
+
+        A half means that it has none, but that a sum of kernels, such as a fit, has a slope all the same.
+        """
         return min((leaf.derivative_order for leaf in self.leaves() if column in leaf.used_columns()), default=np.inf)
 
     def tangents(self, X: Array, directions: Array) -> Any:
@@ -301,6 +308,10 @@ class Kernel(ABC):
 
     def mean_variance(self, X: Array) -> float:
         return float(self.gram(X[:: len(X) // 256 + 1]).diagonal().mean())
+
+
+def _as_rows(values: Any) -> tuple[Array, Schema]:
+    return as_points(np.reshape(values, (-1, 1)) if np.ndim(values) < 2 else values)
 
 
 def read_points(X: Any, kernel: Any) -> tuple[Array, Schema]:

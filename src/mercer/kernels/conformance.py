@@ -95,7 +95,7 @@ def _layouts(kernel: Any, X: Any, rng: np.random.Generator) -> Iterator[tuple[Sc
         return
     refusals = []
     for width in (1, 2, 3):
-        schema, side = Schema(None, (False,) * width), round(_POINTS ** (1 / width))
+        schema, side = Schema.numeric(width), round(_POINTS ** (1 / width))
         shapes = rng.random((_POINTS, width)), np.indices((side,) * width).reshape(width, -1).T / side
         layouts = []
         for points in (scale * shape for scale in (1.0, *_SCALES) for shape in shapes):

@@ -11,39 +11,29 @@ import numpy as np
 from mercer.engine import gram
 from mercer.engine.pairs import Diagonal, Pairs
 from mercer.inputs import Array, Column, Schema, as_points, one_each
-from mercer.kernels.algebra import Composite, nested_params
+from mercer.kernels.algebra import Wrapper
 from mercer.kernels.base import Kernel, Term
 from mercer.kernels.calculus import Jet
 from mercer.kernels.features.dot_product import Constant
 from mercer.kernels.features.maps import Feature
 from mercer.kernels.leaf import Leaf
-from mercer.kernels.parameters import Clues, Free, Value, show
+from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.spectra import Lines, Spectrum, convolved
 
 
-class Pullback(Composite):
+class Pullback(Wrapper):
     """k(x, y) = base(φ(x), φ(y)): any kernel, seen through any map.
 
     `phi` is as in `Feature`, and gets the `columns`. Those of `base` are positions in its result.
     """
 
     def __init__(self, base: Kernel, phi: Any, *, columns: Column | Sequence[Column] | None = None) -> None:
-        self.base, self.parts = as_base(base, self), (base,)
+        super().__init__(base)
         to_objects = any("numbers" not in leaf.takes for leaf in base.leaves())
         self.features = (_ObjectMap if to_objects else Feature)(phi, columns=columns)
 
-    def with_parts(self, parts: list[Any]) -> Self:
-        changed = copy.copy(self)
-        changed.base, changed.parts = parts[0], tuple(parts)
-        return changed
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        own = {"base": self.base, "phi": self.features.phi, "columns": self.features.columns}
-        return own | nested_params({"base": self.base}) if deep else own
-
-    def expression(self, digits: int | None = None) -> str:
-        columns = "" if self.features.columns is None else f", columns={show(self.features.columns)}"
-        return f"Pullback({self.base.expression(digits)}, {show(self.features.phi)}{columns})"
+    def arguments(self) -> dict[str, Any]:
+        return {"base": self.base, "phi": self.features.phi, "columns": self.features.columns}
 
     def map_readers(self, change: Callable[[Leaf], Any]) -> Self:
         changed = copy.copy(self)
@@ -119,6 +109,8 @@ class Pullback(Composite):
 class _ObjectMap(Feature):
     """A map whose results are objects. They stay available for as long as the memo keeps their codes."""
 
+    derivative_order = 0
+
     def _computed(self, selected: Array) -> Array:
         codes, schema = as_points(one_each(self.phi(self._as_given(selected))), objects=True)
         vars(self._memo).setdefault("schema", schema)
@@ -127,30 +119,24 @@ class _ObjectMap(Feature):
     def result_schema(self, mapped: Array) -> Schema:
         return vars(self._memo)["schema"].holding(mapped)
 
-    @property
-    def derivative_order(self) -> float:
-        return 0
 
-
-class Normalized(Composite):
+class Normalized(Wrapper):
     """k(x, y) = variance · base(x, y) / √(base(x, x) base(y, y)), or 0 where the base vanishes."""
 
     def __init__(self, base: Kernel, *, variance: Value = None) -> None:
-        self.size, self.base = Constant(variance=variance), as_base(base, self)
-        self.parts = self.size, self.base
+        super().__init__(base, Constant(variance=variance))
+        self.parts = self.parts[::-1]  # so that the variance leads the pullback
 
-    def with_parts(self, parts: list[Any]) -> Self:
-        changed = copy.copy(self)
-        (changed.size, changed.base), changed.parts = parts, tuple(parts)
-        return changed
+    @property
+    def size(self) -> Any:
+        return self.parts[0]
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        own = {"base": self.base, "variance": self.size.variance}
-        return own | nested_params({"base": self.base}) if deep else own
+    @property
+    def base(self) -> Kernel:
+        return self.parts[1]
 
-    def expression(self, digits: int | None = None) -> str:
-        variance = "" if self.size.variance is None else f", variance={show(self.size.variance, digits)}"
-        return f"Normalized({self.base.expression(digits)}{variance})"
+    def arguments(self) -> dict[str, Any]:
+        return {"base": self.base, "variance": self.size.variance}
 
     def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
         (size, own), (base, free) = self.size.guess(clues, amplitude), self.base.guess(clues, None)
@@ -210,9 +196,3 @@ class Normalized(Composite):
 
 def _inverse_root(diagonal: Array) -> Array:
     return np.divide(1, np.sqrt(np.abs(diagonal)), out=np.zeros(len(diagonal)), where=diagonal > 0)
-
-
-def as_base(base: Any, owner: Kernel) -> Kernel:
-    if not isinstance(base, Kernel):
-        raise TypeError(f"{type(owner).__name__} takes a kernel first, such as RBF(), not {base!r:.60}.")
-    return base

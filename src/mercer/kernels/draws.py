@@ -17,7 +17,8 @@ from mercer.kernels.algebra import Product, Sum
 from mercer.kernels.base import Kernel, Term
 from mercer.kernels.derived import Pullback
 from mercer.kernels.features.dot_product import Constant
-from mercer.kernels.spectra import Spectrum, SpectrumOutOfReach, convolved
+from mercer.kernels.spectra import Spectrum, convolved
+from mercer.kernels.transforms import SpectrumOutOfReach
 from mercer.linalg.cholesky import semidefinite_root
 from mercer.objects import holders
 
@@ -86,7 +87,7 @@ class _Remembered:
     def __init__(self, kernel: Kernel, width: int, count: int, rng: np.random.Generator) -> None:
         self._kernel, self._rng, self._lock = kernel, rng.spawn(1)[0], threading.Lock()
         self._points, self._root, self._normals = np.empty((0, width)), np.empty((0, 0)), np.empty((0, count))
-        self._objects: list[object] = []
+        self._objects: list[object] = []  # only held, so that the points' codes can still be looked up
 
     def __call__(self, X: Array) -> Array:
         with self._lock:

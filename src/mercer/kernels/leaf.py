@@ -1,7 +1,6 @@
 """What all kernels with a formula and parameters of their own share."""
 
 import copy
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self, dataclass_transform
@@ -24,28 +23,57 @@ class Leaf(Kernel):
     columns: Column | Sequence[Column] | None = None
 
     settings: ClassVar[tuple[str, ...]] = ("columns",)
-    """Attributes that are not parameters."""
+    """Attributes that are not parameters. A subclass lists those that it adds."""
+    locations: ClassVar[tuple[str, ...]] = ()
+    """Settings that are a place in its columns: any number, or one for each."""
     dimensions: ClassVar[dict[str, int]] = {}
     """Parameters that may be vectors (1) or matrices too (2)."""
-    stationary: ClassVar[bool] = False
+    extremes: ClassVar[dict[str, float]] = {}
+    """The 0 or infinity that a parameter may be fixed at."""
+    ceilings: ClassVar[dict[str, float]] = {}
+    """The most that a parameter may be, whether it is given or learned."""
     takes: ClassVar[tuple[str, ...]] = ("numbers", "dates")
     """The kinds of column that it can act on."""
+    prefers: ClassVar[tuple[str, ...]] = ()
+    """Without `columns`, it takes these kinds alone if there are any."""
+    discrete: ClassVar[bool] = False
+    """Whether even numbers are only labels to it."""
+    stationary: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
+        cls.settings = tuple({name: None for kind in cls.__mro__ for name in vars(kind).get("settings", ())})
         dataclass(cls, kw_only=True, repr=False, eq=False)
 
     def __post_init__(self) -> None:
         self.learned: dict[str, str] = {}
         """The form in which each learned parameter moves."""
         for name in self.parameters():
-            value = getattr(self, name)
-            if (value := value.start if isinstance(value, Learn) else value) is not None:
+            if (value := _start(getattr(self, name))) is not None:
                 self.check(name, value)
+        for name in self.locations:
+            self._check_location(name, getattr(self, name))
         if self.columns is not None and not np.size(self.columns):
             raise ValueError("columns must name at least one column, or be None for all of them.")
 
+    @property
+    def title(self) -> str:
+        """The name that users know it by."""
+        return type(self).__name__
+
     def check(self, name: str, value: Any) -> None:
-        check_positive(value, f"The {name} of {type(self).__name__}", self.dimensions.get(name, 0))
+        if name in self.extremes and not np.ndim(value) and value == self.extremes[name]:
+            return
+        check_positive(value, f"The {name} of {self.title}", self.dimensions.get(name, 0))
+        if name in self.ceilings and value > self.ceilings[name]:
+            raise ValueError(f"The {name} of {self.title} must be at most {self.ceilings[name]:g}, not {value!r}.")
+
+    def _check_location(self, name: str, value: Any) -> None:
+        place = np.asarray(0 if value is None and getattr(type(self), name) is None else value)
+        if place.dtype.kind not in "iuf" or place.ndim > 1 or not np.isfinite(place).all():
+            raise ValueError(
+                f"The {name} of {self.title} must be a number or one per column, not {value!r}. "
+                "Dates count in days since 1970."
+            )
 
     def parameters(self) -> list[str]:
         return [entry.name for entry in fields(self) if entry.name not in self.settings]
@@ -54,15 +82,19 @@ class Leaf(Kernel):
         return {entry.name: getattr(self, entry.name) for entry in fields(self)}
 
     def expression(self, digits: int | None = None) -> str:
-        shown = []
+        """Positional arguments, then parameters, then the settings that differ from their defaults."""
+        positional, parameters, settings = [], [], []
         for entry in reversed(fields(self)):
             value = getattr(self, entry.name)
-            if entry.name in self.settings and show(value) == show(entry.default):
+            if value is entry.default is None:
                 continue
-            if value is not None or entry.default is not None:
-                text = f"{entry.name}=" * entry.kw_only + show(value, digits)
-                shown.append((bool(entry.kw_only) + (entry.kw_only and entry.name in self.settings), text))
-        return f"{type(self).__name__}({', '.join(text for _, text in sorted(shown, key=lambda item: item[0]))})"
+            if not entry.kw_only:
+                positional.append(show(value, digits))
+            elif entry.name not in self.settings:
+                parameters.append(f"{entry.name}={show(value, digits)}")
+            elif show(value) != show(entry.default):
+                settings.append(f"{entry.name}={show(value, digits)}")
+        return f"{type(self).__name__}({', '.join(positional + parameters + settings)})"
 
     def leaves(self) -> Iterator["Leaf"]:
         yield self
@@ -76,44 +108,49 @@ class Leaf(Kernel):
         vars(changed).update(attributes)
         return changed
 
-    def bound(self, schema: Schema, origin: Array) -> Self:
-        positions = self._chosen_columns(schema)
+    def bound_to(self, schema: Schema, X: Array) -> Self:
+        """Subclasses go on from this copy, with whatever else they take from the columns or the points."""
+        positions = self.chosen_columns(schema)
         asked = {name: getattr(self, name) for name in self.parameters()}
-        numbers = {}
-        for name, value in asked.items():
-            value = value.start if isinstance(value, Learn) else value
-            numbers[name] = 1.0 if value is None else np.array(value, float) if np.ndim(value) else float(value)
-        self = self.having(**numbers, learned={})
-        self.positions, self.origin, self.asked = positions, origin[positions], asked
-        self.coded = [at for at in positions if at in schema.objects]
-        for name, value in numbers.items():
-            self.require_one_per_column(name, value)
+        self = self.having(**{name: _as_floats(_start(value)) for name, value in asked.items()}, learned={})
+        self.asked = asked
+        """Each parameter as the user gave it."""
+        self.positions, self.coded = positions, [at for at in positions if at in schema.objects]
+        """Its columns, and those of them in which codes stand for objects."""
+        sample = self.select(X[:: len(X) // 64 + 1])
+        self.origin = np.median(sample, axis=0) if len(X) else np.zeros(len(positions))
+        for name in self.by_column:
+            if np.ndim(value := getattr(self, name)) and len(value) != len(positions):
+                raise ValueError(
+                    f"The {name} of {self.title} is for {len(value)} columns, but the kernel acts on "
+                    f"{len(positions)}. Give one number or one per column, or choose columns with columns=."
+                )
         return self
 
-    def placed(self, X: Array) -> Self:
-        """This bound leaf, with whatever else it takes from the points that it is bound to."""
-        return self
+    @property
+    def by_column(self) -> tuple[str, ...]:
+        """The attributes whose entries, if they have several, are one for each column."""
+        return *self.dimensions, *self.locations
 
-    def require_one_per_column(self, name: str, value: Any) -> None:
-        if np.ndim(value) and len(value) != len(self.positions):
-            raise ValueError(
-                f"The {name} of {type(self).__name__} is for {len(value)} columns, but the kernel acts on "
-                f"{len(self.positions)}. Give one number or one per column, or choose columns with columns=."
-            )
+    def is_fixed(self, name: str) -> bool:
+        return not isinstance(self.asked[name], Learn | None)
+
+    def given_start(self, name: str) -> Any:
+        """The start in the user's `Learn`, if there is one."""
+        return getattr(self.asked[name], "start", None)
 
     def usual_columns(self, schema: Schema) -> list[int]:
         """Those that it acts on when `columns` is left out."""
-        return schema.of_kind(*self.takes)
+        return schema.of_kind(*self.prefers) or schema.of_kind(*self.takes)
 
-    def _chosen_columns(self, schema: Schema) -> list[int]:
+    def chosen_columns(self, schema: Schema) -> list[int]:
         positions = (self.columns is None and self.usual_columns(schema)) or schema.positions(self.columns)
         for at in positions:
             if (kind := schema.kind(at)) not in self.takes:
+                ragged = " A table of numbers must have rows of equal length." if kind == "arrays" else ""
                 raise ValueError(
-                    f"{type(self).__name__} acts on {' or '.join(self.takes)}, but column {schema.label(at)!r} holds "
-                    f"{kind}, which needs {SUITED[kind]}."
-                    + " A table of numbers must have rows of equal length."
-                    * (kind == "arrays")
+                    f"{self.title} acts on {' or '.join(self.takes)}, but column {schema.label(at)!r} holds "
+                    f"{kind}, which needs {SUITED[kind]}.{ragged}"
                 )
         return positions
 
@@ -121,7 +158,7 @@ class Leaf(Kernel):
         return self.positions
 
     def discrete_columns(self) -> list[int]:
-        return self.coded
+        return self.positions if self.discrete else self.coded
 
     def select(self, X: Array) -> Array:
         return X.take(self.positions, axis=1)
@@ -129,7 +166,7 @@ class Leaf(Kernel):
     def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
         clues = replace(clues, X=self.select(clues.X))
         kernel, free = self.having(variance=1.0), {}
-        wanted = [name for name, value in self.asked.items() if value is None or isinstance(value, Learn)]
+        wanted = [name for name in self.parameters() if not self.is_fixed(name)]
         for name in reversed(wanted):  # the variance is last, since it makes up for the rest
             if name != "variance":
                 guess = self.first_guess(name, clues)
@@ -140,7 +177,9 @@ class Leaf(Kernel):
                 guess = Free(start, start * 1e-10, start * room, amplitude=1.0)
             else:
                 continue
-            free[name] = replace(guess.told(self.asked[name]), label=f"the {name} of {type(self).__name__}")
+            free[name] = replace(guess.told(self.asked[name]), label=f"the {name} of {self.title}")
+            if name in self.ceilings:
+                free[name] = replace(free[name], upper=np.minimum(free[name].upper, self.ceilings[name]))
             kernel = kernel.having(**{name: free[name].value(np.zeros(free[name].size))})
         learned = {name: free[name].form for name in wanted if name in free}
         variance = kernel.variance if "variance" in free else self.variance
@@ -160,7 +199,7 @@ class Leaf(Kernel):
 
     @property
     def derivative_order(self) -> float:
-        """The `smoothness` in its own columns. A leaf that raises it from 0 needs `moved`, and perhaps `tangents`."""
+        """The `smoothness` in its own columns. Above 0, a leaf needs `slope_along`, and maybe `tangents`."""
         return 0
 
     def embed(self, X: Array) -> Array:
@@ -173,11 +212,11 @@ class Leaf(Kernel):
         if not (left or right):
             return self.values(pairs)
         # A rough leaf is only ever asked about directions outside its own columns.
-        return self.moved(pairs, tangents, left, right) if self.derivative_order else np.zeros(pairs.shape)
+        return self.slope_along(pairs, tangents, left, right) if self.derivative_order else np.zeros(pairs.shape)
 
-    def moved(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+    def slope_along(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
         """The `input_derivative` in one point or in both."""
-        raise TypeError(f"{type(self).__name__} has a derivative_order, and so needs a method `moved`.")
+        raise TypeError(f"{type(self).__name__} has a derivative_order, and so needs a method `slope_along`.")
 
     def values(self, pairs: Pairs) -> Array:
         return self.derivatives(pairs)[0]
@@ -185,13 +224,23 @@ class Leaf(Kernel):
     def linearize(self, pairs: Pairs) -> tuple[Array, Pullback]:
         values, others = self.derivatives(pairs)
 
-        def pullback(weights: Array) -> list[Array]:
-            return [
-                pairs.total(weights, values) if name == "variance" else others(name, weights) for name in self.learned
-            ]
+        def rows(name: str, weights: Array) -> Array:
+            found = pairs.total(weights, values) if name == "variance" else others(name, weights)
+            return found.sum(axis=0, keepdims=True) if self.learned[name] == "common" and len(found) > 1 else found
 
-        return values, pullback
+        return values, lambda weights: [rows(name, weights) for name in self.learned]
 
-    @abstractmethod
     def derivatives(self, pairs: Pairs) -> tuple[Array, Callable[[str, Array], Array]]:
-        """The values, and a function that gives Σ w ∂k/∂log p by lane from the name of p and the weights."""
+        """The values, and a function that gives Σ w ∂k/∂log p by lane from the name of p and the weights.
+
+        It gives a row for each entry of p, and is never asked about the variance.
+        """
+        raise TypeError(f"{self.title} needs a method `derivatives` to be a kernel on its own.")
+
+
+def _start(value: Any) -> Any:
+    return value.start if isinstance(value, Learn) else value
+
+
+def _as_floats(value: Any) -> Any:
+    return 1.0 if value is None else np.array(value, float) if np.ndim(value) else float(value)

@@ -16,7 +16,8 @@ from mercer.kernels.calculus import bend_from_slope, is_differentiable, radial_r
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Learn, Value, show, whitening
 from mercer.kernels.scales import column_scales, log_crowding
-from mercer.kernels.spectra import Isotropic, Spectrum, hankel_density, hankel_mass, inverted
+from mercer.kernels.spectra import Isotropic, Spectrum
+from mercer.kernels.transforms import hankel_density, hankel_mass, inverted
 
 _STEP = 1e-5  # of central differences in a logarithm
 
@@ -27,8 +28,8 @@ class Scaled(Leaf):
     anisotropy: Literal["none", "axes", "full"] = "axes"
     lengthscale: Value = None
 
-    settings: ClassVar[tuple[str, ...]] = ("columns", "anisotropy")
-    dimensions: ClassVar[dict[str, int]] = {"lengthscale": 1}
+    settings: ClassVar[tuple[str, ...]] = ("anisotropy",)
+    dimensions: ClassVar = {"lengthscale": 1}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,7 +57,7 @@ class Scaled(Leaf):
     def embed(self, X: Array) -> Array:
         return self.locate(X)
 
-    def _stretch(self, width: int) -> float:
+    def _spreads_at_first(self, width: int) -> float:
         """How many times a column's spread its length scale starts at."""
         return np.sqrt(width)
 
@@ -66,7 +67,7 @@ class Scaled(Leaf):
         rows, width = clues.X.shape
         spread, reach = column_scales(clues.X)
         crowding = log_crowding(clues.X)
-        given = getattr(self.asked[name], "start", None)
+        given = self.given_start(name)
         dimensions = {"none": 0, "axes": 1, "full": 2}[self.anisotropy]
         form: Any = ("common", "each", "matrix")[dimensions]
         if given is not None and self.anisotropy != "full":
@@ -75,7 +76,7 @@ class Scaled(Leaf):
         if not dimensions:
             varies = np.ptp(clues.X, axis=0) > 0
             spread, reach = (np.linalg.norm(size[varies]) / np.sqrt(width) or size[0] for size in (spread, reach))
-        start = spread * self._stretch(width) * (clues.fineness or 1.0)
+        start = spread * self._spreads_at_first(width) * (clues.fineness or 1.0)
         finest = int(np.log(rows) / (width * np.log(4)) + 0.5)
         trials = tuple(np.log(4) * step for step in ((1, -1) if clues.fineness else range(-1, -finest - 1, -1)))
         if crowding.any():
@@ -121,8 +122,8 @@ class Radial(Scaled):
     columns : the columns that the kernel acts on, by position or name; all of them by default.
     """
 
-    dimensions: ClassVar[dict[str, int]] = {"lengthscale": 2}
-    stationary: ClassVar[bool] = True
+    dimensions: ClassVar = {"lengthscale": 2}
+    stationary = True
 
     @property
     def formula(self) -> Formula | None:
@@ -163,6 +164,10 @@ class Radial(Scaled):
             return pairs.values(self.formula, r2, self.variance)
         return self.variance * self.correlation(r2)
 
+    def slope_at(self, pairs: Pairs, r2: Array) -> Array:
+        """The `slope`, from the formula if there is one. `r2` may be overwritten."""
+        return pairs.values_and_slopes(self.formula, r2, 1.0)[1] if self.formula else self.slope(r2)
+
     def values(self, pairs: Pairs) -> Array:
         return self.at(pairs.squared_distances(), pairs)
 
@@ -177,9 +182,7 @@ class Radial(Scaled):
         def derivative(name: str, weights: Array) -> Array:
             if name in shapes:
                 return self.variance * pairs.total(weights, shapes[name])
-            form = self.learned[name]
-            moments = -2 * pairs.moments(weights, slopes, _entries(pairs.width, form == "matrix"))
-            return moments.sum(axis=0, keepdims=True) if form == "common" else moments
+            return -2 * pairs.moments(weights, slopes, _entries(pairs.width, self.learned[name] == "matrix"))
 
         return values, derivative
 
@@ -191,11 +194,8 @@ class Radial(Scaled):
     def tangents(self, X: Array, directions: Array) -> Array:
         return self.select(directions) @ self.whitening.T
 
-    def moved(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
-        def exact_slope(r2: Array) -> Array:
-            return pairs.values_and_slopes(self.formula, r2, 1.0)[1] if self.formula else self.slope(r2)
-
-        r2, bends = pairs.squared_distances(), None
+    def slope_along(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+        r2, bends, exact_slope = pairs.squared_distances(), None, partial(self.slope_at, pairs)
         if self.formula or type(self).slope is not Radial.slope:
             bends = bend_from_slope(exact_slope, r2) if left and right else None
             slopes = exact_slope(r2)

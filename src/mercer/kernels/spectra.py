@@ -1,23 +1,17 @@
 """Bochner's theorem: a stationary kernel is k(d) = ∫ cos(ω·d) S(dω), for a measure S on angular frequencies ω."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
-from scipy.special import erfc, gamma, gammaln, jv, ndtri
+from scipy.special import ndtri
 
 from mercer.inputs import Array
 
 _NODES = 4096  # of a convolution
-_MOST_HANKEL_WIDTH = 8
 _TAIL_LOGS = np.log(1e10)
-
-
-class SpectrumOutOfReach(ValueError):
-    """The kernel has a spectrum, but it cannot be computed."""
 
 
 class Spectrum(ABC):
@@ -195,56 +189,6 @@ class Convolution(Spectrum):
 
 def convolved(spectra: list[Any]) -> Spectrum:
     return reduce(Convolution, spectra)
-
-
-def gamma_rule(shape: float, power: float = 0.0) -> tuple[Array, Array]:
-    """Nodes and weights for means of f(g) / g^power, where g is a gamma variable of this shape and of mean 1."""
-    reach = 9 / np.sqrt(shape)
-    lowest, step = min(reach + 40 / max(shape - power, 1e-3), 80), 0.2 / np.sqrt(1 + shape / 2)
-    logs = np.arange(-lowest, np.log1p(reach + 45 / shape), step)
-    weights = step * np.exp(shape * (np.log(shape) + logs - np.exp(logs)) - gammaln(shape))
-    return np.exp(logs), np.maximum(weights, 1e-300)
-
-
-def hankel_density(profile: Callable[[Array], Array], sizes: Array, width: int) -> Array:
-    """The spectral density of any radial profile, at frequencies of these sizes."""
-    sizes = np.maximum(sizes, 1e-6)
-    return _hankel(profile, sizes, width, width / 2, width / 2 - 1) / (np.sqrt(2 * np.pi) * sizes) ** width
-
-
-def hankel_mass(profile: Callable[[Array], Array], sizes: Array, width: int) -> Array:
-    """The share of any radial profile's spectrum that lies within each size."""
-    return _hankel(profile, sizes, width, width / 2 - 1, width / 2) * 2 ** (1 - width / 2) / gamma(width / 2)
-
-
-def inverted(mass: Callable[[Array], Array], shares: Array) -> Array:
-    """The sizes at which a distribution function reaches these shares."""
-    coarse = np.geomspace(1e-12, 1e12, 97)
-    reached = mass(coarse)
-    low, high = coarse[max(int(np.argmax(reached > 1e-7)) - 1, 0)], coarse[np.argmax(reached >= reached[-1] - 1e-7)]
-    sizes = np.geomspace(low, max(high, 2 * low), 1500)
-    return np.exp(np.interp(shares, np.maximum.accumulate(mass(sizes)), np.log(sizes)))
-
-
-def _hankel(profile: Callable[[Array], Array], sizes: Array, width: int, power: float, order: float) -> Array:
-    if width > _MOST_HANKEL_WIDTH:
-        raise SpectrumOutOfReach(
-            f"The spectrum of this kernel is a numerical transform, which is reliable in up to {_MOST_HANKEL_WIDTH} "
-            f"columns, not {width}. Use NystroemFeatures, or a Matern kernel."
-        )
-    t, weights = _hankel_rule(power, order)
-    pieces = np.array_split(sizes, len(sizes) // 128 + 1)
-    return np.concatenate([profile(t / piece[:, None]) @ weights for piece in pieces])
-
-
-@cache
-def _hankel_rule(power: float, order: float) -> tuple[Array, Array]:
-    """For ∫ f(t) t^power J_order(t) dt. A smooth window cancels the oscillating tail in place of following it."""
-    edges = np.concatenate([[0.0], np.geomspace(1e-9, 8, 160), np.arange(10.0, 201, 2)])
-    nodes, weights = np.polynomial.legendre.leggauss(8)
-    half = np.diff(edges)[:, None] / 2
-    t = (edges[:-1, None] + half * (nodes + 1)).ravel()
-    return t, (half * weights).ravel() * t**power * jv(order, t) * erfc((t - 110) / 14) / 2
 
 
 def _chosen(masses: Array, uniforms: Array) -> Array:

@@ -1,6 +1,6 @@
 """Hilbert spaces, and the functions, functionals, bases and operators on them."""
 
-from mercer.spaces.base import Euclidean, Sequences, Space
+from mercer.spaces.base import Space
 from mercer.spaces.bases import Basis, Fourier, Legendre, PiecewiseLinear, Wavelets
 from mercer.spaces.functionals import Average, Derivative, Evaluation, Functional, Gradient, Integral
 from mercer.spaces.functions import Expansion, Function
@@ -15,6 +15,7 @@ from mercer.spaces.operators import (
     tensor_product,
 )
 from mercer.spaces.rkhs import RKHS
+from mercer.spaces.vectors import Euclidean, Sequences
 
 __all__ = [
     "RKHS",

@@ -10,7 +10,7 @@ from scipy.linalg import solveh_banded
 from mercer.domains import Grid, Interval
 from mercer.domains.base import Quadrature, Rule, as_columns
 from mercer.engine.threads import spans
-from mercer.inputs import Array
+from mercer.inputs import Array, as_count
 from mercer.spaces.base import Space
 from mercer.spaces.functions import Function
 from mercer.spaces.lebesgue import Lp
@@ -66,9 +66,7 @@ class _OnInterval(Basis):
     def __init__(self, interval: Interval, size: int) -> None:
         if not isinstance(interval, Interval):
             raise TypeError(f"{type(self).__name__} needs an Interval, not {interval!r}.")
-        if not isinstance(size, int | np.integer) or size < 1:
-            raise ValueError(f"The size of a basis must be a positive whole number, not {size!r}.")
-        self.interval, self.size, self.space = interval, size, Lp(interval)
+        self.interval, self.size, self.space = interval, as_count(size, "The size of a basis"), Lp(interval)
         self._height = interval.measure**-0.5
 
     @abstractmethod
@@ -113,7 +111,9 @@ class _OnInterval(Basis):
         return (X[:, 0] - self.interval.lower[0]) / self.interval.measure
 
 
-class _Spectral(_OnInterval):
+class _Global(_OnInterval):
+    """A basis whose every function spans the whole interval."""
+
     @abstractmethod
     def _design(self, t: Array) -> Array:
         """Every basis function at each t."""
@@ -128,7 +128,7 @@ class _Spectral(_OnInterval):
         return np.concatenate([[], *(self._design(t[rows]) @ coordinates for rows in spans(len(t), 2048))])
 
 
-class Fourier(_Spectral):
+class Fourier(_Global):
     """1, √2 cos 2πt, √2 sin 2πt, √2 cos 4πt, …, stretched to an interval so that they are orthonormal on it."""
 
     def _edges(self) -> Array:
@@ -140,7 +140,7 @@ class Fourier(_Spectral):
         return np.sqrt(2) * np.cos(2 * np.pi * (np.outer(t, (index + 1) // 2) - phases))
 
 
-class Legendre(_Spectral):
+class Legendre(_Global):
     """The polynomials of degree 0 to size − 1 that are orthonormal on an interval."""
 
     def _edges(self) -> Array:

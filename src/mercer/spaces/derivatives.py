@@ -59,7 +59,8 @@ class Differentiated(Kernel):
 
 
 def _present(kinds: Array) -> list[bool]:
-    return [False, True][int(kinds.size and kinds.all()) : 1 + int(kinds.any())]
+    """Which of False (a value) and True (a derivative) occur. An empty batch counts as values."""
+    return [False] if not kinds.any() else [True] if kinds.all() else [False, True]
 
 
 def directed(X: Array, directions: Array | None) -> Array:

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from mercer.domains import Domain, as_domain
 from mercer.domains.base import Quadrature, as_columns, column_order, describe_columns, on_line
-from mercer.inputs import Array, Column, Schema, as_points, warn
+from mercer.inputs import Array, Column, Schema, as_count, as_points, warn
 from mercer.kernels import Kernel
 from mercer.objects import is_sequence
 from mercer.spaces.atoms import Atoms
@@ -145,9 +145,8 @@ class Integral(Functional):
         self.domains = [as_domain(one) for one in (where if several else [where])]
         if not self.domains:
             raise ValueError(f"{type(self).__name__} needs at least one domain.")
-        if nodes is not None and (not isinstance(nodes, int | np.integer) or nodes < 1):
-            raise ValueError(f"nodes must be a positive whole number, not {nodes!r}.")
-        self.nodes, self.shape = nodes, (len(self.domains),) * several
+        self.nodes = None if nodes is None else as_count(nodes, "nodes")
+        self.shape = (len(self.domains),) * several
 
     def __repr__(self) -> str:
         return f"{type(self).__name__} over {f'{len(self.domains)} regions' if self.shape else self.domains[0]}"

@@ -16,7 +16,7 @@ from mercer.domains.base import as_columns
 from mercer.engine.gram import Gram
 from mercer.engine.progress import progress, watched_map
 from mercer.engine.threads import spans
-from mercer.inputs import Array
+from mercer.inputs import Array, as_count
 from mercer.kernels import Kernel
 from mercer.linalg.cholesky import semidefinite_root
 from mercer.linalg.eigen import stable_signs
@@ -97,8 +97,7 @@ class Operator:
 
         There are fewer than `count` if the others are 0.
         """
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise ValueError(f"count must be a positive whole number, not {count!r}.")
+        count = as_count(count, "count")
         self._require_self_adjoint()
         cross, size = _between(self.inputs, self.outputs), len(self.outputs.points)
         if size <= max(_MOST_DENSE, 2 * count + 2):

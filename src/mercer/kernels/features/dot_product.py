@@ -4,13 +4,12 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
 
 from mercer.engine.pairs import Pairs
-from mercer.inputs import KINDS, Array
+from mercer.inputs import KINDS, Array, as_count
 from mercer.kernels.base import Term
 from mercer.kernels.calculus import dot_product_rule, power_rule, whole_power
 from mercer.kernels.leaf import Leaf
@@ -23,9 +22,9 @@ MOST_FEATURES = 2000
 class Constant(Leaf):
     """k(x, y) = variance: an unknown level, or a scale for another kernel."""
 
-    stationary: ClassVar[bool] = True
-    portable: ClassVar[bool] = True
-    takes: ClassVar[tuple[str, ...]] = KINDS
+    stationary = True
+    portable = True
+    takes = KINDS
 
     def used_columns(self) -> list[int]:
         return []
@@ -47,11 +46,8 @@ class Constant(Leaf):
 
 
 class _DotProduct(Leaf):
-    portable: ClassVar[bool] = True
-
-    @property
-    def derivative_order(self) -> float:
-        return np.inf
+    portable = True
+    derivative_order = np.inf
 
     def locate(self, X: Array) -> Array:
         selected = self.select(X)
@@ -67,7 +63,7 @@ class Linear(_DotProduct):
     def derivatives(self, pairs: Pairs) -> tuple[Array, Any]:
         return self.variance * pairs.inner_products(), None
 
-    def moved(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+    def slope_along(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
         return self.variance * dot_product_rule(pairs, tangents, left, right)
 
     def terms(self) -> list[Term]:
@@ -80,16 +76,12 @@ class Polynomial(_DotProduct):
     offset: Value = None
     degree: int = 2
 
-    settings: ClassVar[tuple[str, ...]] = ("columns", "degree")
+    settings = ("degree",)
+    extremes: ClassVar = {"offset": 0}
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.degree, Integral) or self.degree < 1:
-            raise ValueError(f"The degree of Polynomial must be a positive integer, not {self.degree!r}.")
-
-    def check(self, name: str, value: Any) -> None:
-        if name != "offset" or np.ndim(value) or value != 0:
-            super().check(name, value)
+        as_count(self.degree, "The degree of Polynomial")
 
     def first_guess(self, name: str, clues: Clues) -> Free:
         start = _mean_square(clues.X) or 1.0
@@ -103,7 +95,7 @@ class Polynomial(_DotProduct):
         lower = self.variance * whole_power(base, self.degree - 1)
         return lower * base, lambda _, weights: self.degree * self.offset * pairs.total(weights, lower)
 
-    def moved(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+    def slope_along(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
         def base(left: bool, right: bool) -> Array:
             return dot_product_rule(pairs, tangents, left, right) + (0.0 if left or right else self.offset)
 

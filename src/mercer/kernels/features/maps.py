@@ -1,7 +1,7 @@
 """The kernel of a feature map of the user's own."""
 
 from dataclasses import field
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import issparse
@@ -41,8 +41,8 @@ class Feature(Leaf):
     whiten: Any = False
     phi: Any = field(default=None, kw_only=False)
 
-    settings: ClassVar[tuple[str, ...]] = ("columns", "categories", "whiten", "phi")
-    takes: ClassVar[tuple[str, ...]] = KINDS
+    settings = ("categories", "whiten", "phi")
+    takes = KINDS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,8 +56,8 @@ class Feature(Leaf):
     def whitened(self, X: Any) -> Self:
         """This kernel with its features made orthonormal over these points, and not over a later fit's."""
         points, schema = read_points(X, self)
-        placed = self.having(whiten=True).bind(schema, points)
-        return self.having(phi=placed.phi, whiten=placed.whiten)
+        bound = self.having(whiten=True).bind(schema, points)
+        return self.having(phi=bound.phi, whiten=bound.whiten)
 
     def afresh(self) -> Self:
         return self.having(_memo=RowMemo())
@@ -65,8 +65,8 @@ class Feature(Leaf):
     def usual_columns(self, schema: Schema) -> list[int]:
         return schema.of_kind("numbers", "dates", "text") if self.phi is None else super().usual_columns(schema)
 
-    def bound(self, schema: Schema, origin: Array) -> Self:
-        self = super().bound(schema, origin)
+    def bound_to(self, schema: Schema, X: Array) -> Self:
+        self = super().bound_to(schema, X)
         chosen = self.positions
         objects = {c: schema.objects[at] for c, at in enumerate(chosen) if at in schema.objects}
         if objects and self.phi is None:
@@ -78,11 +78,9 @@ class Feature(Leaf):
         # The user's own kernel never remembers: phi may have changed by its next fit.
         self._memo, self._schema = self._memo or RowMemo(), own
         self._size, self._steps = 1.0, np.full(len(chosen), _STEP)
-        return self
+        return self._fitted_to(X) if len(X) else self
 
-    def placed(self, X: Array) -> Self:
-        if not len(X):
-            return self
+    def _fitted_to(self, X: Array) -> Self:
         if hasattr(self.phi, "fit") and _is_unfitted(self.phi):
             from sklearn.base import clone
             from sklearn.utils import get_tags
@@ -123,7 +121,7 @@ class Feature(Leaf):
         return np.hstack([selected[:, self._schema.of_kind("numbers", "dates")], *indicators])
 
     def result_schema(self, mapped: Array) -> Schema:
-        return Schema(None, (False,) * mapped.shape[1])
+        return Schema.numeric(mapped.shape[1])
 
     def _as_given(self, selected: Array) -> Any:
         table = self._schema.table(selected)
@@ -184,7 +182,7 @@ class Feature(Leaf):
             out[rows] += (self._computed(above) - self._computed(below)) * speeds[:, None]
         return self._whitened(out)
 
-    def moved(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+    def slope_along(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
         return self.variance * dot_product_rule(pairs, tangents, left, right)
 
 

@@ -2,14 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from mercer.engine.pairs import Pairs
 from mercer.engine.simd import maximum, minimum, sqrt
-from mercer.inputs import Array, Schema
+from mercer.inputs import Array, as_count
 from mercer.kernels.calculus import Jet, dot_product_rule
 from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.radial import Scaled
@@ -47,24 +46,13 @@ class _Network(Scaled):
     bias: Value = None
     depth: int = 1
 
-    settings: ClassVar[tuple[str, ...]] = (*Scaled.settings, "center", "depth")
+    settings = ("center", "depth")
+    locations = ("center",)
+    extremes: ClassVar = {"bias": 0}
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        name, center = type(self).__name__, np.asarray(0 if self.center is None else self.center)
-        if not isinstance(self.depth, Integral) or self.depth < 1:
-            raise ValueError(f"The depth of {name} must be a positive integer, not {self.depth!r}.")
-        if center.dtype.kind not in "iuf" or center.ndim > 1 or not np.isfinite(center).all():
-            raise ValueError(f"The center of {name} must be a number or one per column, not {self.center!r}.")
-
-    def check(self, name: str, value: Any) -> None:
-        if name != "bias" or np.ndim(value) or value != 0:
-            super().check(name, value)
-
-    def bound(self, schema: Schema, origin: Array) -> Self:
-        self = super().bound(schema, origin)
-        self.require_one_per_column("center", self.center)
-        return self
+        as_count(self.depth, f"The depth of {self.title}")
 
     def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
         if self.center is None:
@@ -130,9 +118,7 @@ class _Network(Scaled):
             # xy = (x² + y² − (x − y)²) / 2, for which there are fast sums.
             half, entries = weights / 2, np.repeat(np.arange(inputs.width), 2).reshape(-1, 2)
             rows = squares.point_totals(left + half, right + half) - inputs.moments(half, np.ones(half.shape), entries)
-            if name == "bias":
-                return rows[:1]
-            return -2 * (rows[1:] if self.learned[name] == "each" else rows[1:].sum(axis=0, keepdims=True))
+            return rows[:1] if name == "bias" else -2 * rows[1:]
 
         return values, derivative
 
@@ -140,7 +126,7 @@ class _Network(Scaled):
         moves = np.pad(self.select(directions) / self.lengthscale, ((0, 0), (1, 0)))
         return moves, 2 * np.sum(moves * self._inputs(X), axis=1, keepdims=True)
 
-    def moved(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+    def slope_along(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
         jet = Jet.of(lambda left, right: dot_product_rule(pairs.part(0), tangents.part(0), left, right))
         own, speeds = pairs.part(1), tangents.part(1).sides(0)  # of each point's a
         for layer in range(self.depth + 1):
@@ -166,10 +152,7 @@ class ArcCosine(_Network):
     """
 
     bias: Value = 1.0
-
-    @property
-    def derivative_order(self) -> float:
-        return 1
+    derivative_order = 1
 
     def _multipliers(self, own: Array) -> tuple[list[Array], list[Array]]:
         between = self.depth - 1
@@ -198,9 +181,7 @@ class ArcSine(_Network):
     center : in a fit, the mean of the data by default; otherwise 0.
     """
 
-    @property
-    def derivative_order(self) -> float:
-        return np.inf
+    derivative_order = np.inf
 
     def _multipliers(self, own: Array) -> tuple[list[Array], list[Array]]:
         multipliers, rates, speed = [], [], np.ones(len(own))

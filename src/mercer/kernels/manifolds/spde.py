@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from numbers import Integral
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -18,11 +17,10 @@ from mercer.domains.meshing import box_mesh, region_mesh, sphere_mesh
 from mercer.engine.gram import Gram
 from mercer.engine.memory import require_memory
 from mercer.engine.pairs import Diagonal, Pairs
-from mercer.inputs import Array, Schema, warn
-from mercer.kernels.leaf import Leaf
-from mercer.kernels.manifolds.spectral import bounding_box, named_columns, require_domain_width
-from mercer.kernels.manifolds.whittle import Elements, Operator, Whittle
-from mercer.kernels.parameters import Clues, Free, Learn, Value, check_positive, show, whitening
+from mercer.inputs import Array, Schema, as_count, warn
+from mercer.kernels.manifolds.base import OnDomain
+from mercer.kernels.manifolds.whittle import Elements, Elliptic, Whittle
+from mercer.kernels.parameters import Clues, Free, check_positive, show, whitening
 from mercer.linalg.eigen import stable_signs
 
 _CELLS_PER_LENGTH, _LENGTHS_OF_BUFFER = 10, 3
@@ -32,7 +30,7 @@ _WORST_CONDITION = 1e13
 _STEP = 1e-4  # of central differences
 
 
-class SPDE(Leaf):
+class SPDE(OnDomain):
     """The covariance of the solution of (κ² − Δ)^(α/2) u = W, by linear finite elements, with α = nu + dimensions/2.
 
     Away from boundaries it is `Matern` with the same `nu`, `lengthscale` = √(2 nu)/κ and `variance`. Correlation
@@ -57,16 +55,11 @@ class SPDE(Leaf):
     barriers: Sequence[Polygon] | None = None
     buffer: float | None = None
     resolution: float | None = None
-    domain: Domain | None = None
     anisotropy: Literal["none", "axes", "full"] = "none"
     nu: float | None = None
-    lengthscale: Value = None
 
-    settings: ClassVar[tuple[str, ...]] = (
-        *("columns", "nu", "anisotropy", "domain", "resolution", "buffer"),
-        *("barriers", "stretch", "amplitude", "poles"),
-    )
-    dimensions: ClassVar[dict[str, int]] = {"lengthscale": 2}
+    settings = ("nu", "anisotropy", "resolution", "buffer", "barriers", "stretch", "amplitude", "poles")
+    dimensions: ClassVar = {"lengthscale": 2}
 
     @classmethod
     def from_range(cls, range: float, sd: float | None = None, **settings: Any) -> Self:
@@ -82,8 +75,7 @@ class SPDE(Leaf):
                 check_positive(value, f"The {name} of SPDE")
         if self.anisotropy not in ("none", "axes", "full"):
             raise ValueError(f'anisotropy must be "none", "axes" or "full", not {self.anisotropy!r}.')
-        if not isinstance(self.poles, Integral) or not 1 <= self.poles <= 6:
-            raise ValueError(f"The poles of SPDE must be a whole number from 1 to 6, not {self.poles!r}.")
+        as_count(self.poles, "The poles of SPDE", 1, 6)
         if not isinstance(self.domain, Box | Polygon | Sphere | Mesh | None) or isinstance(self.domain, Torus):
             raise TypeError(
                 f"The domain of SPDE must be an Interval, Box, Polygon, Sphere or Mesh, not {self.domain!r}. "
@@ -97,18 +89,10 @@ class SPDE(Leaf):
         if not all(callable(rule) for rule in (self.stretch, self.amplitude) if rule is not None):
             raise TypeError("The stretch and the amplitude of SPDE must be functions of an array of points.")
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Copies may have other parameters, and so leave the factorisations behind."""
-        return {name: value for name, value in vars(self).items() if name != "_field"}
-
-    def usual_columns(self, schema: Schema) -> list[int]:
-        return named_columns(self.domain, schema) or super().usual_columns(schema)
-
-    def placed(self, X: Array) -> Self:
+    def bound_to(self, schema: Schema, X: Array) -> Self:
         """With the mesh settled for good, so that a fitted kernel is the same wherever it is used."""
-        points = self.select(X)
-        domain = self.domain or bounding_box(self, points)
-        require_domain_width(self, domain, points)
+        self = super().bound_to(schema, X)
+        domain = self.domain
         if (dimension := _dimension(domain)) > 2 or (self.barriers and dimension != 2):
             raise ValueError(
                 f"SPDE acts on one or two columns (two with barriers) or on a surface, not on {dimension} columns. "
@@ -116,10 +100,10 @@ class SPDE(Leaf):
             )
         if _is_curved(domain) and (np.ndim(self.lengthscale) or self.anisotropy != "none"):
             raise ValueError("On a surface, SPDE has one length scale for all directions. To vary it, use stretch.")
-        self = self.having(domain=domain, nu=self.nu or 2 - dimension / 2)
+        self.nu = self.nu or 2 - dimension / 2
         if isinstance(domain, Mesh):
             return self
-        given = None if isinstance(self.asked["lengthscale"], Learn | None) else _lengths(self.lengthscale)
+        given = _lengths(self.lengthscale) if self.is_fixed("lengthscale") else None
         if self.buffer is None and isinstance(domain, Box):
             self.buffer = float(max(domain.sides.max(), 0 if given is None else _LENGTHS_OF_BUFFER * given.max()))
         if self.resolution is None:
@@ -187,7 +171,7 @@ class SPDE(Leaf):
             return self
         if self.domain is None:
             raise ValueError("This SPDE has no mesh until it meets points. Give a domain, or use a fitted kernel_.")
-        schema = Schema(None, (False,) * self.domain.schema.width)
+        schema = Schema.numeric(self.domain.schema.width)
         return replace(self, columns=None).bind(schema, np.empty((0, schema.width)))
 
     @property
@@ -202,7 +186,7 @@ class SPDE(Leaf):
         """`coordinates` names what is learned, each with its form."""
         root = self._root
         moves = [move for name, form in coordinates for move in ([None] if name == "variance" else _moves(root, form))]
-        operator = Operator(self._elements, root @ root.T)
+        operator = Elliptic(self._elements, root @ root.T)
         return Whittle(operator, self._alpha, self.poles, self.variance, self._hats_at, moves)
 
     @property
@@ -217,7 +201,7 @@ class SPDE(Leaf):
         spacing, extent = self.resolution or self.mesh.spacing, _extent(self.domain)
         upper = min(spacing * self._most_cells_per_length, 100 * extent)
         start = min(_CELLS_PER_LENGTH * spacing, extent / 4, upper / 2)
-        asked = np.ndim(getattr(self.asked[name], "start", 0.0))
+        asked = np.ndim(self.given_start(name))
         dimensions = max(("none", "axes", "full").index(self.anisotropy), asked)
         starts = np.full(_dimension(self.domain), start) if dimensions else start
         form: Any = ("common", "each", "matrix")[dimensions]
@@ -227,7 +211,7 @@ class SPDE(Leaf):
         return self.variance * float(np.mean(self._amplitudes(selected[:: len(selected) // 256 + 1]) ** 2))
 
     def _amplitudes(self, selected: Array) -> Array:
-        return _factors(self.amplitude, self.domain, self._on_mesh(selected))
+        return _multipliers(self.amplitude, self.domain, self._on_mesh(selected))
 
     def mean_variance(self, X: Array) -> float:
         """The nominal one, which needs no factorisation."""
@@ -345,10 +329,10 @@ def _elements(
         if not region.intersection(core).area:
             raise ValueError("The barriers of SPDE cover its whole domain.")
         mesh = region_mesh(region, resolution, core)
-    return Elements(mesh, _factors(stretch, domain, mesh.centres))
+    return Elements(mesh, _multipliers(stretch, domain, mesh.centres))
 
 
-def _factors(rule: Rule | None, domain: Domain | None, points: Array) -> Array:
+def _multipliers(rule: Rule | None, domain: Domain | None, points: Array) -> Array:
     if rule is None:
         return np.ones(len(points))
     points = domain.points_at(points) if isinstance(domain, Sphere) else points

@@ -93,8 +93,8 @@ class Elements:
 
 
 @dataclass(frozen=True, eq=False)
-class Operator:
-    """L for one H, with its factorisations."""
+class Elliptic:
+    """The operator L for one H, with its factorisations."""
 
     elements: Elements
     tensor: Array
@@ -120,7 +120,7 @@ class Whittle(WeightPrior):
     Only L and its shifts are factorised for the prior: they are sparser and far better conditioned than Q.
     """
 
-    operator: Operator
+    operator: Elliptic
     alpha: float
     poles: int
     variance: float
@@ -157,7 +157,7 @@ class Whittle(WeightPrior):
     def _repeated(self, hats: sparse.csr_array) -> sparse.csr_array:
         return sparse.hstack([hats] * len(self._fractions), format="csr")
 
-    def _factors(self, term: Fraction) -> list[float]:
+    def _shifts(self, term: Fraction) -> list[float]:
         """The shifts of the matrices whose product, with C⁻¹ between them, is a fraction's precision."""
         return [term.shift] * (term.power >= 0) + [0.0] * term.power
 
@@ -174,7 +174,7 @@ class Whittle(WeightPrior):
 
     @cached_property
     def precision(self) -> sparse.csr_array:
-        chains = ([self.operator.shifted(shift) for shift in self._factors(term)] for term in self._fractions)
+        chains = ([self.operator.shifted(shift) for shift in self._shifts(term)] for term in self._fractions)
         return self._joined([self._product(chain) for chain in chains])
 
     @property
@@ -186,14 +186,14 @@ class Whittle(WeightPrior):
     def log_determinant(self) -> float:
         masses = np.log(self._masses).sum()
         return sum(
-            sum(self.operator.factor(shift).log_determinant for shift in self._factors(term))
+            sum(self.operator.factor(shift).log_determinant for shift in self._shifts(term))
             - term.power * masses
             - len(self._masses) * np.log(self._scale * term.weight)
             for term in self._fractions
         )
 
     def slopes(self) -> list[Slope]:
-        shifts = [shift for term in self._fractions for shift in self._factors(term)]
+        shifts = [shift for term in self._fractions for shift in self._shifts(term)]
         near, inverse = (
             self.operator.elements.pattern,
             cache(lambda shift: self.operator.factor(shift).inverse_on(near)),
@@ -202,7 +202,7 @@ class Whittle(WeightPrior):
         def slope(move: Array) -> Slope:
             change, blocks = self.operator.elements.stiffness(move), []
             for term in self._fractions:
-                chain = [self.operator.shifted(shift) for shift in self._factors(term)]
+                chain = [self.operator.shifted(shift) for shift in self._shifts(term)]
                 each = (self._product([*chain[:at], change, *chain[at + 1 :]]) for at in range(len(chain)))
                 blocks.append(sum(each, sparse.csr_array(change.shape)))
             growth = np.trace(np.linalg.solve(self.operator.tensor, move)) / 2  # of the log of the scale
@@ -216,7 +216,7 @@ class Whittle(WeightPrior):
         return np.vstack([self._covary(term, block) for term, block in zip(self._fractions, blocks, strict=True)])
 
     def _covary(self, term: Fraction, vectors: Array) -> Array:
-        return self._smoothed(self._factors(term), vectors * (self._scale * term.weight / self._masses[:, None]))
+        return self._smoothed(self._shifts(term), vectors * (self._scale * term.weight / self._masses[:, None]))
 
     def _smoothed(self, shifts: list[float], values: Array) -> Array:
         for shift in shifts:
@@ -231,7 +231,7 @@ class Whittle(WeightPrior):
         """Columns of vertex values. A solve with L squares the covariance's factor, and so stands for two powers."""
         total = np.zeros((len(self._masses), count))
         for term in self._fractions:
-            shifts, white = self._factors(term), rng.standard_normal(total.shape)
+            shifts, white = self._shifts(term), rng.standard_normal(total.shape)
             if len(shifts) % 2:
                 rough = self.operator.factor(shifts.pop(0)).colour(white)
             elif term.shift:  # 1 / (λ (λ + s)) = (1 + s/λ) / (λ + s)²
@@ -244,7 +244,7 @@ class Whittle(WeightPrior):
 
     def moved(self, change: Array) -> Self:
         """With H + change, for differences. It is kept, with its solves, as every tile asks for the same ones."""
-        operator = Operator(self.operator.elements, self.operator.tensor + change)
+        operator = Elliptic(self.operator.elements, self.operator.tensor + change)
         return self._moved.setdefault(change.tobytes(), replace(self, operator=operator))
 
     def covariances(self, left: sparse.csr_array, right: sparse.csr_array) -> Array:

@@ -27,7 +27,7 @@ class ObjectKernel(Leaf):
 
     normalize: bool = True
 
-    settings: ClassVar[tuple[str, ...]] = ("columns", "normalize")
+    settings: ClassVar[tuple[str, ...]] = ("normalize",)
 
     @abstractmethod
     def bags(self, objects: list[Any]) -> Bags: ...
@@ -36,8 +36,8 @@ class ObjectKernel(Leaf):
     def compare(self, pairs: Pairs, slope: bool) -> tuple[Array, Any]:
         """c, and on request its derivative in the log of the one parameter that it has."""
 
-    def bound(self, schema: Schema, origin: Array) -> Self:
-        self = super().bound(schema, origin)
+    def bound_to(self, schema: Schema, X: Array) -> Self:
+        self = super().bound_to(schema, X)
         if len(self.positions) > 1:
             labels = ", ".join(repr(schema.label(at)) for at in self.positions)
             raise ValueError(f"{type(self).__name__} acts on one column, not {labels}. Add a kernel for each column.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from mercer.engine.comparisons import unequal, weighted_sums
 from mercer.engine.pairs import Pairs
-from mercer.inputs import KINDS, Array, Schema
+from mercer.inputs import KINDS, Array
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.radial import gaussian
@@ -30,14 +30,10 @@ class Categorical(Leaf):
 
     lengthscale: Value = None
 
-    takes: ClassVar[tuple[str, ...]] = KINDS
-    dimensions: ClassVar[dict[str, int]] = {"lengthscale": 1}
-
-    def usual_columns(self, schema: Schema) -> list[int]:
-        return schema.of_kind("text") or super().usual_columns(schema)
-
-    def discrete_columns(self) -> list[int]:
-        return self.positions
+    takes = KINDS
+    prefers = ("text",)
+    discrete = True
+    dimensions: ClassVar = {"lengthscale": 1}
 
     def embed(self, X: Array) -> Array:
         """Integers, which no change of precision makes equal."""
@@ -60,13 +56,13 @@ class Categorical(Leaf):
 
         def derivative(name: str, weights: Array) -> Array:
             weighted = weights * values
-            each = [pairs.total(weighted, 2 * rate * unequal(*pairs.sides(c))) for c, rate in enumerate(self._rates)]
-            return np.vstack(each) if self.learned[name] == "each" else np.sum(each, axis=0)
+            changes = (2 * rate * unequal(*pairs.sides(c)) for c, rate in enumerate(self._rates))
+            return np.vstack([pairs.total(weighted, change) for change in changes])
 
         return values, derivative
 
     def first_guess(self, name: str, clues: Clues) -> Free:
-        width, given = clues.X.shape[1], getattr(self.asked[name], "start", None)
+        width, given = clues.X.shape[1], self.given_start(name)
         if (width == 1 and given is None) or (given is not None and not np.ndim(given)):
             return Free(np.sqrt(width), 0.2, 1e3)
         return Free(np.full(width, np.sqrt(width)), np.full(width, 0.2), np.full(width, 1e3), "each")

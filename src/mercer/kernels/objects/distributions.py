@@ -2,8 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,7 +12,7 @@ from mercer.engine.comparisons import chi_squared, weighted_sums
 from mercer.engine.memory import require_memory
 from mercer.engine.pairs import Pairs
 from mercer.engine.tiles import Tile
-from mercer.inputs import Array, Schema
+from mercer.inputs import Array, Schema, as_count
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.objects.base import ObjectKernel
 from mercer.kernels.parameters import Clues, Free, Value
@@ -24,7 +23,7 @@ from mercer.objects import objects_of
 class _MeanOfGaussians(ObjectKernel):
     lengthscale: Value = None
 
-    takes: ClassVar[tuple[str, ...]] = ("arrays",)
+    takes = ("arrays",)
 
     @abstractmethod
     def items(self, array: Array) -> Array:
@@ -89,13 +88,12 @@ class Patch(_MeanOfGaussians):
     size: int = 5
     stride: int = 1
 
-    settings: ClassVar[tuple[str, ...]] = (*ObjectKernel.settings, "size", "stride")
+    settings = ("size", "stride")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("size", "stride"):
-            if not isinstance(value := getattr(self, name), Integral) or int(value) < 1:
-                raise ValueError(f"The {name} of Patch must be a positive whole number, not {value!r}.")
+        as_count(self.size, "The size of Patch")
+        as_count(self.stride, "The stride of Patch")
 
     def items(self, array: Array) -> Array:
         if array.ndim not in (2, 3) or min(array.shape[:2]) < self.size:
@@ -121,14 +119,12 @@ class ChiSquared(Leaf):
     lengthscale: Value = None
     normalize: bool = True
 
-    takes: ClassVar[tuple[str, ...]] = ("numbers", "arrays")
-    settings: ClassVar[tuple[str, ...]] = ("columns", "normalize")
+    takes = ("numbers", "arrays")
+    prefers = ("arrays",)
+    settings = ("normalize",)
 
-    def usual_columns(self, schema: Schema) -> list[int]:
-        return schema.of_kind("arrays") or super().usual_columns(schema)
-
-    def bound(self, schema: Schema, origin: Array) -> Self:
-        self = super().bound(schema, origin)
+    def bound_to(self, schema: Schema, X: Array) -> Self:
+        self = super().bound_to(schema, X)
         known = [schema.objects.get(at) for at in self.positions]
         self.bins = [one.values[0].size if one and one.values else None for one in known]
         """For each column that holds arrays, their size."""

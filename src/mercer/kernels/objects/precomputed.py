@@ -1,7 +1,7 @@
 """A kernel that is given as its matrix."""
 
 from dataclasses import field
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -29,8 +29,9 @@ class Precomputed(Leaf):
     items: Any = None
     matrix: Any = field(kw_only=False)
 
-    settings: ClassVar[tuple[str, ...]] = ("columns", "items", "matrix")
-    takes: ClassVar[tuple[str, ...]] = KINDS
+    settings = ("items", "matrix")
+    takes = KINDS
+    discrete = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -51,8 +52,8 @@ class Precomputed(Leaf):
             raise ValueError(f"Precomputed has {len(self.items)} items for a matrix of {len(matrix)} rows.")
         self._places: list[Array] = []  # filled on first use, and shared by all copies
 
-    def bound(self, schema: Schema, origin: Array) -> Self:
-        self = super().bound(schema, origin)
+    def bound_to(self, schema: Schema, X: Array) -> Self:
+        self = super().bound_to(schema, X)
         if len(self.positions) != 1:
             raise ValueError(
                 f"Precomputed acts on one column that says which row of its matrix each point has, not on "
@@ -69,9 +70,6 @@ class Precomputed(Leaf):
         if (np.diff(self._keys) == 0).any():
             raise ValueError("The items of Precomputed must all differ.")
         return self
-
-    def discrete_columns(self) -> list[int]:
-        return self.positions
 
     def _rows(self, selected: Array) -> Array:
         places = np.minimum(np.searchsorted(self._keys, selected[:, 0]), len(self._keys) - 1)

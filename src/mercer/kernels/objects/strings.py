@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from mercer.engine.bags import Bags, gapped_matches, sparse_products
 from mercer.engine.pairs import Pairs
 from mercer.engine.threads import spans, thread_map
-from mercer.inputs import Array
+from mercer.inputs import Array, as_count
 from mercer.kernels.objects.base import ObjectKernel
 from mercer.kernels.parameters import Clues, Free, Value
 from mercer.objects import code_of
@@ -24,8 +23,8 @@ _HASH_BITS = 63 - _OWNER_BITS - _LENGTH_BITS
 class _SequenceKernel(ObjectKernel):
     words: bool = False
 
-    takes: ClassVar[tuple[str, ...]] = ("text", "words")
-    settings: ClassVar[tuple[str, ...]] = (*ObjectKernel.settings, "words", "length")
+    takes = ("text", "words")
+    settings = ("words", "length")
 
     def symbols(self, objects: Sequence[Any]) -> tuple[Array, Array]:
         """Each sequence's length, and all their characters or words in a row, as integers."""
@@ -110,15 +109,11 @@ class Subsequence(_SequenceKernel):
     length: int = 2
     decay: Value = 0.5
 
+    ceilings: ClassVar = {"decay": 1}
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.length, Integral) or self.length < 1:
-            raise ValueError(f"The length of Subsequence must be a positive whole number, not {self.length!r}.")
-
-    def check(self, name: str, value: Any) -> None:
-        super().check(name, value)
-        if name == "decay" and value > 1:
-            raise ValueError(f"The decay of Subsequence must be at most 1, not {value!r}.")
+        as_count(self.length, "The length of Subsequence")
 
     def first_guess(self, name: str, clues: Clues) -> Free:
         return Free(0.5, 1e-3, 1.0)

@@ -1,12 +1,12 @@
 """Brownian motion and its bridge."""
 
 from functools import reduce
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
 from mercer.engine.pairs import Pairs
-from mercer.inputs import Array, Schema
+from mercer.inputs import Array
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import show
 from mercer.kernels.scales import column_scales
@@ -17,21 +17,8 @@ class _Walk(Leaf):
 
     start: Any = 0
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in self.settings[1:]:
-            times = np.asarray(getattr(self, name))
-            if times.dtype.kind not in "iuf" or times.ndim > 1 or not np.isfinite(times).all():
-                raise ValueError(
-                    f"The {name} of {type(self).__name__} must be a number or one per column, not "
-                    f"{getattr(self, name)!r}. Dates count in days since 1970."
-                )
-
-    def bound(self, schema: Schema, origin: Array) -> Self:
-        self = super().bound(schema, origin)
-        for name in self.settings[1:]:
-            self.require_one_per_column(name, getattr(self, name))
-        return self
+    settings: ClassVar[tuple[str, ...]] = ("start",)
+    locations: ClassVar[tuple[str, ...]] = ("start",)
 
     def embed(self, X: Array) -> Array:
         return self.select(X) - self.start
@@ -54,8 +41,6 @@ class Brownian(_Walk):
     An independent walk runs backwards from the start. Several columns give the product, a Brownian sheet.
     """
 
-    settings: ClassVar[tuple[str, ...]] = ("columns", "start")
-
     def locate(self, X: Array) -> Array:
         reach = np.abs(self.origin - self.start)
         return (self.select(X) - self.origin) / np.where(reach > 0, reach, 1.0)
@@ -69,7 +54,7 @@ class BrownianBridge(_Walk):
 
     end: Any = 1
 
-    settings: ClassVar[tuple[str, ...]] = ("columns", "start", "end")
+    settings = locations = ("start", "end")
 
     def __post_init__(self) -> None:
         super().__post_init__()

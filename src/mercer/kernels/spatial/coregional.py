@@ -32,28 +32,27 @@ class Coregional(Leaf):
     outputs: Sequence[Any] | None = None
     covariance: Value = None
 
-    settings: ClassVar[tuple[str, ...]] = ("columns", "outputs")
-    dimensions: ClassVar[dict[str, int]] = {"covariance": 2}
-    takes: ClassVar[tuple[str, ...]] = ("numbers", "text")
+    settings = ("outputs",)
+    dimensions: ClassVar = {"covariance": 2}
+    takes = ("numbers", "text")
+    prefers = ("text",)
+    by_column = ()
+    discrete = True
 
     def check(self, name: str, value: Any) -> None:
         super().check(name, value)
         if name == "covariance" and np.ndim(value) != 2:
             raise ValueError(f"The covariance of Coregional must be a matrix, with a row for each output, not {value}.")
 
-    def usual_columns(self, schema: Schema) -> list[int]:
-        return schema.of_kind("text") or super().usual_columns(schema)
-
-    def discrete_columns(self) -> list[int]:
-        return self.positions
-
-    def require_one_per_column(self, name: str, value: Any) -> None:
-        if len(self.positions) != 1:
+    def chosen_columns(self, schema: Schema) -> list[int]:
+        if len(positions := super().chosen_columns(schema)) != 1:
             raise ValueError(
                 "Coregional acts on one column, which says what each row measures. Choose it with columns=."
             )
+        return positions
 
-    def placed(self, X: Array) -> Self:
+    def bound_to(self, schema: Schema, X: Array) -> Self:
+        self = super().bound_to(schema, X)
         outputs = levels_of(self.select(X)[:, 0], bool(self.coded)) if self.outputs is None else list(self.outputs)
         covariance = self.covariance if np.ndim(self.covariance) else np.eye(len(outputs))
         if len(covariance) != len(outputs):
@@ -62,7 +61,7 @@ class Coregional(Leaf):
                 "Name one for each row with outputs=."
             )
         # The matrix has the overall size, of a product too, whether it is given or learned.
-        size = Learn() if isinstance(self.asked["covariance"], Learn | None) else 1.0
+        size = 1.0 if self.is_fixed("covariance") else Learn()
         asked = self.asked | {"variance": self.asked["variance"] or size}
         return self.having(outputs=outputs, covariance=covariance, asked=asked)
 
@@ -76,8 +75,7 @@ class Coregional(Leaf):
         return self.covariance / np.outer(sds, sds)
 
     def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
-        asked = self.asked["covariance"]
-        if not isinstance(asked, Learn | None):
+        if self.is_fixed("covariance"):
             return super().guess(clues, amplitude)
         if (count := len(self.covariance)) > _MOST_LEARNED:
             raise ValueError(
@@ -88,7 +86,7 @@ class Coregional(Leaf):
         sds = np.sqrt(variances * (amplitude or 1.0) / variances[self._places(clues.X)].mean() / self.variance)
         upper = sds * np.sqrt(np.clip(clues.largest / amplitude, 1.0, 1e8) if amplitude else 1e8)
         free: Free = _Covariance(np.diag(sds), 1e-4 * sds, upper, "matrix", amplitude=0.5 * bool(amplitude))
-        free = replace(free.told(asked), label="the covariance of Coregional")
+        free = replace(free.told(self.asked["covariance"]), label="the covariance of Coregional")
         return self.having(covariance=free.value(np.zeros(free.size)), learned={"covariance": "matrix"}), [free]
 
     def typical_value(self, selected: Array) -> float:
@@ -120,7 +118,8 @@ def output_columns(kernel: Kernel | None, schema: Schema) -> list[int]:
     """Those of text that say what each row measures. Outputs have units of their own, and so means and noises."""
     if isinstance(kernel, Sum | Product):
         return sorted({at for part in kernel.parts for at in output_columns(part, schema)})
-    return kernel.bound(schema, np.zeros(schema.width)).coded if isinstance(kernel, Coregional) else []
+    chosen = kernel.chosen_columns(schema) if isinstance(kernel, Coregional) else []
+    return [at for at in chosen if at in schema.objects]
 
 
 @dataclass(frozen=True)

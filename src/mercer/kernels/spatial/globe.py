@@ -1,23 +1,22 @@
 """Longitude and latitude as a kernel's input."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from mercer.domains import Sphere
-from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Column, Schema
-from mercer.kernels.algebra import nested_params
+from mercer.kernels.algebra import Wrapper
 from mercer.kernels.base import Kernel, Term
-from mercer.kernels.derived import Pullback, as_base
+from mercer.kernels.derived import Pullback
 from mercer.kernels.leaf import Leaf
-from mercer.kernels.parameters import check_positive, show
+from mercer.kernels.parameters import check_positive
 from mercer.kernels.radial import Radial, Scaled
-from mercer.kernels.spectra import SpectrumOutOfReach
+from mercer.kernels.transforms import SpectrumOutOfReach
 
 EARTH_RADIUS = 6371.0088  # the mean, in km
 _NAMES = {"lon", "long", "lng", "longitude"}, {"lat", "latitude"}
@@ -38,23 +37,16 @@ class Globe(Pullback):
 
     def __init__(self, base: Kernel, *, columns: Sequence[Column] | None = None, radius: float = EARTH_RADIUS) -> None:
         check_positive(radius, "The radius of Globe")
-        for leaf in as_base(base, self).leaves():
+        Wrapper.__init__(self, base)
+        for leaf in base.leaves():
             if leaf.columns is not None:
                 raise ValueError("Give columns= to Globe itself, longitude first, and not to the kernel inside it.")
             if isinstance(leaf, Scaled) and (leaf.anisotropy == "full" or np.ndim(leaf.lengthscale)):
                 raise ValueError("On the Globe a length scale is one number, in km, and has no anisotropy.")
-        self.base, self.parts = base, (base,)
         self.features: Any = _Places(columns=columns, radius=radius)
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        own = {"base": self.base, "columns": self.features.columns, "radius": self.features.radius}
-        return own | nested_params({"base": self.base}) if deep else own
-
-    def expression(self, digits: int | None = None) -> str:
-        columns, radius = self.features.columns, self.features.radius
-        settings = "" if columns is None else f", columns={show(columns)}"
-        settings += "" if radius == EARTH_RADIUS else f", radius={show(radius)}"
-        return f"Globe({self.base.expression(digits)}{settings})"
+    def arguments(self) -> dict[str, Any]:
+        return {"base": self.base, "columns": self.features.columns, "radius": self.features.radius}
 
     def bound_to(self, schema: Schema, X: Array) -> Self:
         return Pullback.bound_to(self.map_leaves(_isotropic), schema, X)
@@ -140,16 +132,17 @@ class _Places(Leaf):
 
     radius: float = EARTH_RADIUS
 
-    settings: ClassVar[tuple[str, ...]] = ("columns", "radius")
+    settings = ("radius",)
+    derivative_order = np.inf
 
     def lonlat(self, schema: Schema) -> list[int]:
         return lonlat_positions(schema, self.columns, "Globe")
 
-    def _chosen_columns(self, schema: Schema) -> list[int]:
+    def chosen_columns(self, schema: Schema) -> list[int]:
         return self.lonlat(schema)
 
     def result_schema(self, mapped: Array) -> Schema:
-        return Schema(None, (False,) * 3)
+        return Schema.numeric(3)
 
     def embed(self, X: Array) -> Array:
         return Sphere(self.radius).coordinates(self.select(X))
@@ -157,15 +150,8 @@ class _Places(Leaf):
     def locate(self, X: Array) -> Array:
         return self.embed(X)
 
-    @property
-    def derivative_order(self) -> float:
-        return np.inf
-
     def tangents(self, X: Array, directions: Array) -> Array:
         return self.radius * sphere_tangents(self.select(X), self.select(directions))
-
-    def derivatives(self, pairs: Pairs) -> tuple[Array, Callable[[str, Array], Array]]:
-        raise TypeError("A map has no values on pairs.")
 
 
 @dataclass(frozen=True)

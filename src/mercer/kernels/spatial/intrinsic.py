@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -31,17 +31,13 @@ class _Intrinsic(Leaf):
     radius: float | None = None
     center: Any = None
 
-    settings: ClassVar[tuple[str, ...]] = ("columns", "center", "radius")
+    settings = ("center", "radius")
+    locations = ("center",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.radius is not None:
             check_positive(self.radius, f"The radius of {type(self).__name__}")
-        place = np.asarray(0 if self.center is None else self.center)
-        if place.dtype.kind not in "iuf" or place.ndim > 1 or not np.isfinite(place).all():
-            raise ValueError(
-                f"The center of {type(self).__name__} must be a number or one per column, not {self.center!r}."
-            )
 
     @property
     @abstractmethod
@@ -55,11 +51,6 @@ class _Intrinsic(Leaf):
     @abstractmethod
     def _anchors(self, points: Array) -> tuple[Array, Array]:
         """The anchors, and their Lagrange basis at these points, all in radii from the center."""
-
-    def bound(self, schema: Schema, origin: Array) -> Self:
-        self = super().bound(schema, origin)
-        self.require_one_per_column("center", self.center)
-        return self
 
     def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
         points = self.select(clues.X)
@@ -171,4 +162,4 @@ def drift_columns(kernel: Kernel | None, schema: Schema) -> list[int]:
     """Those in which a model's trend must be linear, since the kernel has no opinion of the slopes."""
     if isinstance(kernel, Sum | Product):
         return [at for part in kernel.parts for at in drift_columns(part, schema)]
-    return kernel.bound(schema, np.zeros(schema.width)).positions if isinstance(kernel, ThinPlate) else []
+    return kernel.chosen_columns(schema) if isinstance(kernel, ThinPlate) else []

@@ -11,7 +11,7 @@ from mercer.inputs import Array, Schema
 from mercer.kernels.base import read_points
 from mercer.kernels.levels import variances_by_level
 from mercer.kernels.parameters import Clues, Free, Value
-from mercer.kernels.spatial.variation import Variation, about
+from mercer.kernels.spatial.variation import Variation, log_normal
 
 _LOG_SD = 1.5
 
@@ -29,8 +29,7 @@ class VaryingNoise(Variation):
 
     factors: Value = None
 
-    dimensions: ClassVar[dict[str, int]] = {"factors": 1}
-    owner: ClassVar[str] = "VaryingNoise"
+    dimensions: ClassVar = {"factors": 1}
 
     def check_rows(self, X: Array, schema: Schema) -> None:
         raise TypeError("VaryingNoise is not a part of the kernel. Pass it as GPRegressor(noise=VaryingNoise()).")
@@ -60,7 +59,7 @@ class VaryingNoise(Variation):
     def _guess_by_category(self, clues: Clues) -> tuple[Self, list[Free]]:
         """The factors are the variances. Categories may be outputs in units of their own, so each has its own start."""
         start = variances_by_level(clues.y, self.weights(clues.X).argmax(axis=1), len(self.knots)) / 10
-        free = Free(start, 1e-8 * start, 1e4 * start, "each", (np.log(5),), 1.0, prior=about(start, 2 * _LOG_SD))
+        free = Free(start, 1e-8 * start, 1e4 * start, "each", (np.log(5),), 1.0, prior=log_normal(start, 2 * _LOG_SD))
         return self.having(factors=start, learned={"factors": "each"}), [self.shrunk(free, "factors")]
 
     def locate(self, X: Array) -> Array:
@@ -84,6 +83,3 @@ class VaryingNoise(Variation):
             return [by_knot.sum(axis=0, keepdims=True) if name == "variance" else by_knot for name in self.learned]
 
         return values, pullback
-
-    def derivatives(self, pairs: Pairs) -> tuple[Array, Callable[[str, Array], Array]]:
-        raise TypeError("VaryingNoise gives its pullback whole.")

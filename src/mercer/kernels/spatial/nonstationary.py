@@ -7,7 +7,6 @@ import numpy as np
 
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Column, Schema
-from mercer.kernels.algebra import nested_params
 from mercer.kernels.base import Kernel, read_points
 from mercer.kernels.calculus import Jet
 from mercer.kernels.leaf import Leaf
@@ -40,18 +39,20 @@ class Nonstationary(Stretched):
         over: Column | Sequence[Column] | None = None,
         knots: Any = None,
     ) -> None:
-        self._join(base, LocalScales(stretch=stretch, amplitude=amplitude, columns=over, knots=knots))
+        super().__init__(base, LocalScales(stretch=stretch, amplitude=amplitude, columns=over, knots=knots))
 
-    _OWN: ClassVar = {"stretch": "stretch", "amplitude": "amplitude", "over": "columns", "knots": "knots"}
+    def arguments(self) -> dict[str, Any]:
+        own = self.modifier
+        return {
+            "base": self.base,
+            "stretch": own.stretch,
+            "amplitude": own.amplitude,
+            "over": own.columns,
+            "knots": own.knots,
+        }
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        own = {name: getattr(self.modifier, held) for name, held in self._OWN.items()}
-        return {"base": self.base} | own | (nested_params({"base": self.base}) if deep else {})
-
-    def expression(self, digits: int | None = None) -> str:
-        given = {name: held for name, held in self._OWN.items() if getattr(self.modifier, held) is not None}
-        shown = "".join(f", {name}={self.modifier.shown(held, digits)}" for name, held in given.items())
-        return f"Nonstationary({self.base.expression(digits)}{shown})"
+    def _shown(self, name: str, digits: int | None) -> str:
+        return self.modifier.shown("columns" if name == "over" else name, digits)
 
     def bound_to(self, schema: Schema, X: Array) -> Self:
         scales = self.modifier.on_globe(globe_columns(self.base, schema), schema)
@@ -108,11 +109,13 @@ class Nonstationary(Stretched):
 
 
 class LocalScales(Variation, Modifier):
+    """The parameters that `Nonstationary` adds."""
+
     amplitude: Value = None
     stretch: Value = None
 
-    dimensions: ClassVar[dict[str, int]] = {"stretch": 1, "amplitude": 1}
-    owner: ClassVar[str] = "Nonstationary"
+    dimensions: ClassVar = {"stretch": 1, "amplitude": 1}
+    title = "Nonstationary"
 
     def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
         scales, free = super().guess(clues, amplitude)

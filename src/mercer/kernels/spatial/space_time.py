@@ -1,22 +1,18 @@
 """Gneiting's kernel, in which space and time interact."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Column, Schema
-from mercer.kernels.algebra import nested_params
 from mercer.kernels.base import Kernel
 from mercer.kernels.calculus import Jet
 from mercer.kernels.leaf import Leaf
-from mercer.kernels.parameters import Clues, Free, Value, show
+from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.scales import column_scales
 from mercer.kernels.spatial.stretched import Modifier, Stretched
-
-_MOST = {"interaction": 1.0, "power": 2.0}
 
 
 class Gneiting(Stretched):
@@ -44,22 +40,12 @@ class Gneiting(Stretched):
     ) -> None:
         if np.ndim(time or 0):
             raise ValueError(f"The time of Gneiting is one column, not {time}.")
-        self._join(base, TimeLag(columns=time, timescale=timescale, interaction=interaction, power=power, decay=decay))
+        lag = TimeLag(columns=time, timescale=timescale, interaction=interaction, power=power, decay=decay)
+        super().__init__(base, lag)
 
-    def _own(self) -> dict[str, Any]:
-        names = ("timescale", "interaction", "power", "decay")
-        return {"time": self.modifier.columns} | {name: getattr(self.modifier, name) for name in names}
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {"base": self.base} | self._own() | (nested_params({"base": self.base}) if deep else {})
-
-    def expression(self, digits: int | None = None) -> str:
-        shown = (
-            f", {name}={show(value, digits)}"
-            for name, value in self._own().items()
-            if value is not None or name == "decay"
-        )
-        return f"Gneiting({self.base.expression(digits)}{''.join(shown)})"
+    def arguments(self) -> dict[str, Any]:
+        lag = self.modifier
+        return {"base": self.base, "time": lag.columns} | {name: getattr(lag, name) for name in lag.parameters()}
 
     def bound_to(self, schema: Schema, X: Array) -> Self:
         (time,), base = self.modifier.bound_to(schema, X).positions, self.base
@@ -100,19 +86,17 @@ class Gneiting(Stretched):
 
 
 class TimeLag(Modifier):
+    """The parameters that `Gneiting` adds."""
+
     timescale: Value = None
     interaction: Value = None
     power: Value = None
     decay: Value = 1.0
 
-    stationary: ClassVar[bool] = True
-
-    def check(self, name: str, value: Any) -> None:
-        most = _MOST.get(name, np.inf)
-        zero = name == "interaction" and not np.ndim(value) and value == 0
-        if not (zero or (isinstance(value, int | float | np.number) and 0 < value <= most and value < np.inf)):
-            limit = f" of at most {most:g}" * (name in _MOST)
-            raise ValueError(f"The {name} of Gneiting must be a positive number{limit}, not {value!r}.")
+    title = "Gneiting"
+    extremes: ClassVar = {"interaction": 0}
+    ceilings: ClassVar = {"interaction": 1, "power": 2}
+    stationary = True
 
     def usual_columns(self, schema: Schema) -> list[int]:
         return (schema.of_kind("dates") or schema.of_kind("numbers"))[-1:]
@@ -125,14 +109,6 @@ class TimeLag(Modifier):
 
     def first_guess(self, name: str, clues: Clues) -> Free:
         if name != "timescale":
-            return Free(_MOST.get(name, 2.0) / 2, 1e-3 if name == "interaction" else 0.1, _MOST.get(name, 100.0))
+            return Free(0.5, 1e-3, 1.0) if name == "interaction" else Free(1.0, 0.1, 100.0)
         (spread,), (reach,) = column_scales(clues.X)
         return Free(spread, 1e-3 * spread / len(clues.X), 1e3 * reach, trials=(-np.log(4), -np.log(16)))
-
-    def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
-        """No start or bounds may take a parameter to where the kernel is not valid."""
-        lag, free = super().guess(clues, amplitude)
-        return lag, [
-            replace(one, upper=np.minimum(one.upper, _MOST.get(name, np.inf)), label=f"the {name} of Gneiting")
-            for name, one in zip(lag.learned, free, strict=True)
-        ]

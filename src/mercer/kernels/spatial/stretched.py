@@ -1,6 +1,5 @@
 """What Gneiting's and Paciorek's kernels share: a radial kernel with a length scale and a height for each pair."""
 
-import copy
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +10,7 @@ import numpy as np
 from mercer.engine.gram import Pullback
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Schema
-from mercer.kernels.algebra import Composite
+from mercer.kernels.algebra import Wrapper
 from mercer.kernels.base import Kernel
 from mercer.kernels.calculus import Jet, bend_from_slope, radial_rule
 from mercer.kernels.leaf import Leaf
@@ -32,28 +31,24 @@ class Modifier(Leaf):
     def locate(self, X: Array) -> Array:
         return np.empty((len(X), 0))
 
-    def derivatives(self, pairs: Pairs) -> tuple[Array, Callable[[str, Array], Array]]:
-        raise TypeError(f"{type(self).__name__} is only a part of a kernel.")
 
+class Stretched(Wrapper):
+    """k = height · base(shrink · r²), where a `modifier` gives each pair its height and its shrink.
 
-class Stretched(Composite):
-    """k = height · base(shrink · r²). Only mixtures of Gaussians are sure to stay positive definite under that."""
+    Only mixtures of Gaussians are sure to stay positive definite under that.
+    """
 
-    base: Kernel
-    modifier: Any
-
-    def _join(self, base: Kernel, modifier: Modifier) -> None:
+    def __init__(self, base: Kernel, modifier: Modifier) -> None:
         if not isinstance(base.base if isinstance(base, Globe) else base, Matern | RBF | RationalQuadratic):
             raise TypeError(
                 f"{type(self).__name__} takes one Matern, RBF or RationalQuadratic kernel, or Globe() of one, not "
                 f"{base!r:.60}. Write sums and products outside it."
             )
-        self.base, self.modifier = self.parts = base, modifier
+        super().__init__(base, modifier)
 
-    def with_parts(self, parts: list[Any]) -> Self:
-        changed = copy.copy(self)
-        changed.base, changed.modifier = changed.parts = tuple(parts)
-        return changed
+    @property
+    def modifier(self) -> Any:
+        return self.parts[1]
 
     @property
     def _radial(self) -> Any:
@@ -64,10 +59,8 @@ class Stretched(Composite):
         return len(self._radial.positions) / 2
 
     def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
-        own = {name: self.modifier.asked[name] for name in self.modifier.parameters()}
-        base, free = self.base.guess(clues, amplitude)
-        modifier, more = self.modifier.having(asked=own).guess(clues, None)
-        return self.with_parts([base, modifier.having(asked=self.modifier.asked)]), free + more
+        (base, free), (modifier, more) = self.base.guess(clues, amplitude), self.modifier.guess(clues, None)
+        return self.with_parts([base, modifier]), free + more
 
     def _bound(self, base: Kernel, modifier: Modifier, schema: Schema, X: Array) -> Self:
         bound = self.with_parts([base.bound_to(schema, X), modifier.bound_to(schema, X)])
@@ -99,10 +92,7 @@ class Stretched(Composite):
         return values, lambda weights: inner(weights * height) + own(weights * values, weights * rates)
 
     def _slopes(self, pairs: Pairs, r2: Array) -> Array:
-        radial = self._radial
-        if radial.formula:
-            return pairs.values_and_slopes(radial.formula, r2.copy(), radial.variance)[1]
-        return radial.variance * radial.slope(r2)
+        return self._radial.variance * self._radial.slope_at(pairs, r2.copy())
 
     @abstractmethod
     def _moving_factors(self, pairs: Pairs, tangents: Pairs) -> tuple[Jet, Jet]:

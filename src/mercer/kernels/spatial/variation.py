@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.cluster.vq import kmeans, vq
@@ -22,7 +22,7 @@ _OVERLAP = 0.6  # the sd of a knot's bump, over the usual distance to the next k
 _LOG_SD = 0.75
 
 
-def about(centres: Array | float, log_sd: float) -> Callable[[Array], Array]:
+def log_normal(centres: Array | float, log_sd: float) -> Callable[[Array], Array]:
     """The prior under which logarithms are normal."""
     return lambda factors: -((np.log(factors / centres) / log_sd) ** 2) / 2
 
@@ -37,19 +37,16 @@ class Variation(Leaf):
     knots: Any = None
     lonlat: bool = False
 
-    settings: ClassVar[tuple[str, ...]] = ("columns", "knots", "lonlat")
-    takes: ClassVar[tuple[str, ...]] = ("numbers", "dates", "text")
-    owner: ClassVar[str]
-    """The name that users know it by."""
+    settings = ("knots", "lonlat")
+    takes = ("numbers", "dates", "text")
+    prefers = ("numbers", "dates")
+    by_column = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         counted = isinstance(self.knots, Integral) and 1 <= int(self.knots) <= _MOST_KNOTS
         if not (self.knots is None or counted or (np.ndim(self.knots) and len(self.knots))):
             raise ValueError(f"knots must be a count from 1 to {_MOST_KNOTS}, or their rows, not {self.knots!r}.")
-
-    def usual_columns(self, schema: Schema) -> list[int]:
-        return schema.of_kind("numbers", "dates")
 
     def on_globe(self, lonlat: list[int], schema: Schema) -> Self:
         """For a kernel that takes longitude and latitude from these columns, if any."""
@@ -58,23 +55,22 @@ class Variation(Leaf):
         usual = [schema.label(at) for at in lonlat] if schema.names else lonlat
         return self.having(columns=usual if self.columns is None else self.columns, lonlat=True)
 
-    def require_one_per_column(self, name: str, value: Any) -> None:
+    def bound_to(self, schema: Schema, X: Array) -> Self:
+        self = super().bound_to(schema, X)
         if self.coded and len(self.positions) > 1:
-            raise ValueError(f"{self.owner} varies over numbers and dates, or over one column of text, but not both.")
-
-    def placed(self, X: Array) -> Self:
+            raise ValueError(f"{self.title} varies over numbers and dates, or over one column of text, but not both.")
         knots, selected = self.knots, self.select(X)
         if not np.ndim(knots):
             knots = levels_of(selected[:, 0], True) if self.coded else self._spread_knots(np.unique(selected, axis=0))
         elif not self.coded:
             knots = np.array(knots, float).reshape(len(knots), -1)
             if knots.shape[1] != selected.shape[1] or not np.isfinite(knots).all():
-                raise ValueError(f"Each of the knots of {self.owner} must be a row of {selected.shape[1]} numbers.")
+                raise ValueError(f"Each of the knots of {self.title} must be a row of {selected.shape[1]} numbers.")
         if len(knots) > _MOST_KNOTS:
-            raise ValueError(f"{self.owner} takes at most {_MOST_KNOTS} knots or categories, not {len(knots):,}.")
+            raise ValueError(f"{self.title} takes at most {_MOST_KNOTS} knots or categories, not {len(knots):,}.")
         for name in self.dimensions:
             if np.ndim(value := getattr(self, name)) and len(value) != len(knots):
-                raise ValueError(f"{self.owner} has {len(knots)} knots, but {len(value)} values of {name}.")
+                raise ValueError(f"{self.title} has {len(knots)} knots, but {len(value)} values of {name}.")
         return self.having(knots=knots, asked={name: self._by_knot(name, len(knots)) for name in self.asked})
 
     def _by_knot(self, name: str, count: int) -> Any:
@@ -90,11 +86,11 @@ class Variation(Leaf):
         if len(distinct) <= count:
             return distinct if len(distinct) else np.zeros((1, distinct.shape[1]))
         some = distinct[:: len(distinct) // _CLUSTERED_ROWS + 1]
-        points = self._flattened(some)
+        points = self._in_space(some)
         points = (points - points[0]) / self._spreads(points)
         return some[np.unique(vq(kmeans(points, count, iter=3, rng=0)[0], points)[0])]
 
-    def _flattened(self, rows: Array) -> Array:
+    def _in_space(self, rows: Array) -> Array:
         return np.hstack([Sphere().coordinates(rows[:, :2]), rows[:, 2:]]) if self.lonlat else rows
 
     def _spreads(self, points: Array) -> Array:
@@ -105,16 +101,16 @@ class Variation(Leaf):
 
     def _bumps(self) -> tuple[Array, Array]:
         """The knots, and the sd of their Gaussian bumps in each coordinate."""
-        knots = self._flattened(self.knots)
+        knots = self._in_space(self.knots)
         gaps = cdist(*[(knots - knots[0]) / self._spreads(knots)] * 2)
         return knots, self._spreads(knots) * _OVERLAP * gaps.min(axis=1, where=gaps > 0, initial=np.inf).mean()
 
     def weights(self, X: Array) -> Array:
         """Of the knots at each point, which add up to 1."""
         if self.coded:
-            return np.eye(len(self.knots))[level_places(self.select(X)[:, 0], self.knots, True, self.owner)]
+            return np.eye(len(self.knots))[level_places(self.select(X)[:, 0], self.knots, True, self.title)]
         knots, sds = self._bumps()
-        scaled = ((one - knots[0]) / sds for one in (self._flattened(self.select(X)), knots))
+        scaled = ((one - knots[0]) / sds for one in (self._in_space(self.select(X)), knots))
         return softmax(-cdist(*scaled, "sqeuclidean") / 2, axis=1)
 
     @property
@@ -141,7 +137,7 @@ class Variation(Leaf):
 
     def shrunk(self, free: Free, name: str, log_sd: float = _LOG_SD) -> Free:
         """With a prior that keeps factors near 1 where the data says little, unless the user gave another."""
-        return replace(free, prior=free.prior or about(1.0, log_sd), label=f"the {name} of {self.owner}")
+        return replace(free, prior=free.prior or log_normal(1.0, log_sd), label=f"the {name} of {self.title}")
 
     def shown(self, name: str, digits: int | None) -> str:
         """Python text for an attribute, but with `digits` only the gist of a long one."""

@@ -1,15 +1,14 @@
 """Kernels that are exactly 0 beyond one length scale. Each is positive definite only in so many dimensions."""
 
 from functools import cache
-from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.polynomial import Polynomial
 
 from mercer.engine.formulas import Formula
 from mercer.engine.simd import minimum, sqrt
-from mercer.inputs import Array, Schema
+from mercer.inputs import Array, Schema, as_count
 from mercer.kernels.calculus import whole_power
 from mercer.kernels.radial import Radial
 
@@ -25,8 +24,10 @@ class Spherical(Radial):
     It is valid in up to three columns. See `Radial` for the parameters.
     """
 
-    def bound(self, schema: Schema, origin: Array) -> Self:
-        self = super().bound(schema, origin)
+    derivative_order = 0
+
+    def bound_to(self, schema: Schema, X: Array) -> Self:
+        self = super().bound_to(schema, X)
         if (width := len(self.positions)) > 3:
             raise ValueError(
                 f"Spherical is positive definite in up to 3 columns, not {width}. Choose some with columns=, or use "
@@ -38,11 +39,7 @@ class Spherical(Radial):
     def formula(self) -> Formula:
         return spherical
 
-    @property
-    def derivative_order(self) -> float:
-        return 0
-
-    def _stretch(self, width: int) -> float:
+    def _spreads_at_first(self, width: int) -> float:
         return 2 * np.sqrt(width)
 
 
@@ -56,17 +53,15 @@ class Wendland(Radial):
     dimension: int = 3
     order: int = 1
 
-    settings: ClassVar[tuple[str, ...]] = (*Radial.settings, "dimension", "order")
+    settings = ("dimension", "order")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.order, Integral) or not 0 <= self.order <= 3:
-            raise ValueError(f"The order of Wendland must be 0, 1, 2 or 3, not {self.order!r}.")
-        if not isinstance(self.dimension, Integral) or self.dimension < 1:
-            raise ValueError(f"The dimension of Wendland must be a positive integer, not {self.dimension!r}.")
+        as_count(self.order, "The order of Wendland", 0, 3)
+        as_count(self.dimension, "The dimension of Wendland")
 
-    def bound(self, schema: Schema, origin: Array) -> Self:
-        self = super().bound(schema, origin)
+    def bound_to(self, schema: Schema, X: Array) -> Self:
+        self = super().bound_to(schema, X)
         if (width := len(self.positions)) > self.dimension:
             raise ValueError(
                 f"This Wendland kernel is made for up to {self.dimension} columns, and need not be positive definite "
@@ -89,7 +84,7 @@ class Wendland(Radial):
         slopes = (r < 1) * whole_power(1 - r, power - 1) * np.polyval(factor, r)
         return slopes if self.order else slopes / (r + 1e-100)
 
-    def _stretch(self, width: int) -> float:
+    def _spreads_at_first(self, width: int) -> float:
         return (self.dimension // 2 + self.order + 1) * np.sqrt(width)
 
 

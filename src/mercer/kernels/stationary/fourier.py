@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import field
 from functools import partial, reduce
-from numbers import Integral
 from operator import mul
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from mercer.engine.pairs import Pairs
-from mercer.inputs import Array, Column, Schema
+from mercer.inputs import Array, Column, Schema, as_count
 from mercer.kernels.algebra import Sum
 from mercer.kernels.base import Term
 from mercer.kernels.calculus import Jet, dot_product_rule
@@ -19,6 +18,7 @@ from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.scales import column_scales
 from mercer.kernels.spectra import Lines, Spectrum, convolved
+from mercer.kernels.stationary.periodic import OnCircles
 from mercer.kernels.stationary.periodogram import strongest_lines
 from mercer.kernels.stationary.rbf import RBF
 
@@ -37,8 +37,9 @@ class FourierSeries(Leaf):
     weights: Value = None
     frequencies: Any = field(kw_only=False)
 
-    settings: ClassVar[tuple[str, ...]] = ("columns", "frequencies")
-    stationary: ClassVar[bool] = True
+    settings = ("frequencies",)
+    stationary = True
+    derivative_order = np.inf
 
     def __post_init__(self) -> None:
         given = np.asarray(self.frequencies)
@@ -55,12 +56,8 @@ class FourierSeries(Leaf):
         if not (np.isfinite(value).all() and np.min(value) >= 0 and np.any(value)):
             raise ValueError("The weights of FourierSeries cannot be negative or all 0: that would be no kernel.")
 
-    def require_one_per_column(self, name: str, value: Any) -> None:
-        if name != "weights":
-            super().require_one_per_column(name, value)
-
-    def bound(self, schema: Schema, origin: Array) -> Self:
-        self = super().bound(schema, origin)
+    def bound_to(self, schema: Schema, X: Array) -> Self:
+        self = super().bound_to(schema, X)
         if (width := self._waves.shape[1]) != len(self.positions):
             raise ValueError(
                 f"The frequencies of FourierSeries are for {width} column(s), but the kernel acts on "
@@ -69,7 +66,7 @@ class FourierSeries(Leaf):
         return self
 
     def first_guess(self, name: str, clues: Clues) -> Free:
-        if isinstance(getattr(self.asked[name], "start", None), int | float):
+        if isinstance(self.given_start(name), int | float):
             return Free(1.0, 1e-8, 1e4)
         rows = np.random.default_rng(0).permutation(len(clues.X))[:_ROWS_FOR_GUESS]
         power = np.abs(clues.y[rows] @ np.exp(1j * (clues.X[rows] - self.origin) @ self._waves.T)) ** 2
@@ -102,15 +99,11 @@ class FourierSeries(Leaf):
 
         return values, derivative
 
-    @property
-    def derivative_order(self) -> float:
-        return np.inf
-
     def tangents(self, X: Array, directions: Array) -> Array:
         (cosines, sines), speeds = np.hsplit(self.embed(X), 2), self.select(directions) @ self._waves.T
         return np.hstack([-sines * speeds, cosines * speeds])
 
-    def moved(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+    def slope_along(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
         return dot_product_rule(pairs, tangents, left, right)
 
     def terms(self) -> list[Term] | None:
@@ -120,7 +113,7 @@ class FourierSeries(Leaf):
         return Lines(self.positions, self._waves, self._masses)
 
 
-class Cosine(Leaf):
+class Cosine(OnCircles):
     """k(x, y) = variance · Π cos(2π d / period), over the columns' differences d: a pure tone.
 
     A period left out starts at the data's strongest spectral line, or with `peak=1` at the next one, and so on.
@@ -129,17 +122,15 @@ class Cosine(Leaf):
     peak: int = 0
     period: Value = None
 
-    settings: ClassVar[tuple[str, ...]] = ("columns", "peak")
-    dimensions: ClassVar[dict[str, int]] = {"period": 1}
-    stationary: ClassVar[bool] = True
+    settings = ("peak",)
+    dimensions: ClassVar = {"period": 1}
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.peak, Integral) or self.peak < 0:
-            raise ValueError(f"The peak of Cosine must be a whole number from 0, not {self.peak!r}.")
+        as_count(self.peak, "The peak of Cosine", 0)
 
     def first_guess(self, name: str, clues: Clues) -> Free:
-        given, reach = getattr(self.asked[name], "start", None), column_scales(clues.X)[1]
+        given, reach = self.given_start(name), column_scales(clues.X)[1]
         each = len(reach) > 1 if given is None else np.ndim(given) == 1
         cycles = np.array([strongest_lines(column, clues.y, self.peak + 1)[-1] for column in clues.X.T])
         start, reach = (reach / cycles, reach) if each else (reach[0] / cycles[0], reach[0])
@@ -149,43 +140,20 @@ class Cosine(Leaf):
         kernel, free = super().guess(clues, amplitude)
         return kernel.having(peak=0), free  # it has served, and would only clutter the fitted kernel
 
-    def _angles(self, X: Array) -> Array:
-        return (self.select(X) - self.origin) * (2 * np.pi / self.period)
-
-    def locate(self, X: Array) -> Array:
-        angles = self._angles(X)
-        return np.hstack([np.cos(angles), np.sin(angles)])
-
-    def embed(self, X: Array) -> Array:
-        return np.hstack([self.locate(X), self._angles(X)])
-
-    def _turn(self, pairs: Pairs, c: int, sine: bool) -> Array:
-        """The cosine or sine of the difference of the angles in one column."""
-        (cos_x, cos_y), (sin_x, sin_y) = pairs.sides(c), pairs.sides(len(self.positions) + c)
-        return sin_x * cos_y - cos_x * sin_y if sine else cos_x * cos_y + sin_x * sin_y
-
     def derivatives(self, pairs: Pairs) -> tuple[Array, Callable[[str, Array], Array]]:
         width = len(self.positions)
         cosines = [self._turn(pairs, c, False) for c in range(width)]
 
-        def by_period(weights: Array, c: int) -> Array:
-            others = reduce(np.multiply, cosines[:c] + cosines[c + 1 :], weights)
-            return pairs.total(others, self._turn(pairs, c, True) * pairs.differences(2 * width + c))
-
         def derivative(name: str, weights: Array) -> Array:
-            rows = self.variance * np.vstack([by_period(weights, c) for c in range(width)])
-            return rows if self.learned[name] == "each" else rows.sum(axis=0, keepdims=True)
+            others = (reduce(np.multiply, cosines[:c] + cosines[c + 1 :], weights) for c in range(width))
+            return self.variance * np.vstack([self._by_period(pairs, c, one) for c, one in enumerate(others)])
 
         return self.variance * reduce(np.multiply, cosines), derivative
-
-    @property
-    def derivative_order(self) -> float:
-        return np.inf
 
     def tangents(self, X: Array, directions: Array) -> Array:
         return self.select(directions) * (2 * np.pi / self.period)
 
-    def moved(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+    def slope_along(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
         def factor(c: int) -> Jet:
             cosine, sine, (a, b) = self._turn(pairs, c, False), self._turn(pairs, c, True), tangents.sides(c)
             return Jet(cosine, -sine * a, sine * b, cosine * a * b)
@@ -210,6 +178,5 @@ def SpectralMixture(components: int = 3, *, columns: Column | Sequence[Column] |
 
     Each component starts at one of the strongest lines of the data's spectrum. Write the sum out to give values.
     """
-    if not isinstance(components, Integral) or not 1 <= components <= 100:
-        raise ValueError(f"SpectralMixture takes from 1 to 100 components, not {components!r}.")
+    as_count(components, "The components of SpectralMixture", 1, 100)
     return Sum(*(RBF(columns=columns) * Cosine(peak=peak, columns=columns) for peak in range(components)))

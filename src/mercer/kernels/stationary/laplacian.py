@@ -1,7 +1,7 @@
 """The exponential of city-block distance."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Laplacian(Scaled):
     This is city-block distance, as in scikit-learn's `laplacian_kernel`. `Matern(nu=0.5)` uses Euclidean distance.
     """
 
-    stationary: ClassVar[bool] = True
+    stationary = True
 
     def derivatives(self, pairs: Pairs) -> tuple[Array, Callable[[str, Array], Array]]:
         values = pairs.values(decay, city_block(pairs), self.variance)
@@ -59,5 +59,5 @@ class Laplacian(Scaled):
     def spectrum(self) -> Spectrum:
         return convolved([factor.spectrum() for factor in self._factors()])
 
-    def _stretch(self, width: int) -> float:
+    def _spreads_at_first(self, width: int) -> float:
         return width

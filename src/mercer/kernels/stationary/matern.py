@@ -1,7 +1,7 @@
 """The Matérn kernel, at any smoothness."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import betaincinv, gammaln
@@ -45,9 +45,7 @@ class Matern(Radial):
 
     nu: Value = 1.5
 
-    def check(self, name: str, value: Any) -> None:
-        if name != "nu" or np.ndim(value) or value != np.inf:
-            super().check(name, value)
+    extremes: ClassVar = {"nu": np.inf}
 
     def first_guess(self, name: str, clues: Clues) -> Free:
         return Free(1.0, 0.1, 20.0) if name == "nu" else super().first_guess(name, clues)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from scipy.special import ive
@@ -20,7 +20,37 @@ from mercer.kernels.spectra import Lines, Spectrum, convolved
 from mercer.kernels.stationary.periodogram import strongest_periods
 
 
-class Periodic(Leaf):
+class OnCircles(Leaf):
+    """Each column is wound round a circle, once in each period. `locate` gives the cosines and then the sines."""
+
+    if TYPE_CHECKING:
+        period: Value = None
+
+    stationary = True
+    derivative_order = np.inf
+
+    def _angles(self, X: Array) -> Array:
+        return (self.select(X) - self.origin) * (2 * np.pi / self.period)
+
+    def locate(self, X: Array) -> Array:
+        angles = self._angles(X)
+        return np.hstack([np.cos(angles), np.sin(angles)])
+
+    def embed(self, X: Array) -> Array:
+        """The angles themselves come last, as the period's derivative needs them."""
+        return np.hstack([self.locate(X), self._angles(X)])
+
+    def _turn(self, pairs: Pairs, c: int, sine: bool) -> Array:
+        """The cosine or sine of the difference of the angles in one column, times the circle's squared radius."""
+        (cos_x, cos_y), (sin_x, sin_y) = pairs.sides(c), pairs.sides(len(self.positions) + c)
+        return sin_x * cos_y - cos_x * sin_y if sine else cos_x * cos_y + sin_x * sin_y
+
+    def _by_period(self, pairs: Pairs, c: int, weights: Array) -> Array:
+        """The pullback of that cosine to the log of the column's period."""
+        return pairs.total(weights, self._turn(pairs, c, True) * pairs.differences(2 * len(self.positions) + c))
+
+
+class Periodic(OnCircles):
     """k(x, y) = variance · exp(−2 Σ sin²(π d/period) / lengthscale²), summed over the columns' differences d.
 
     It is an RBF kernel on one circle per column, which keeps it valid in any dimension. The length scale has no
@@ -30,12 +60,11 @@ class Periodic(Leaf):
     lengthscale: Value = None
     period: Value = None
 
-    dimensions: ClassVar[dict[str, int]] = {"lengthscale": 1, "period": 1}
-    stationary: ClassVar[bool] = True
-    portable: ClassVar[bool] = True
+    dimensions: ClassVar = {"lengthscale": 1, "period": 1}
+    portable = True
 
     def first_guess(self, name: str, clues: Clues) -> Free:
-        given = getattr(self.asked[name], "start", None)
+        given = self.given_start(name)
         each = clues.X.shape[1] > 1 if given is None else np.ndim(given) == 1
         form: Any = "each" if each else "common"
         if name == "lengthscale":
@@ -46,44 +75,27 @@ class Periodic(Leaf):
         at = slice(None) if each else 0
         return Free(peaks[at, 0], reach[at] * 1e-3 / len(clues.X), reach[at] * 1e3, form, trials)
 
-    def _angles(self, X: Array) -> Array:
-        return (self.select(X) - self.origin) * (2 * np.pi / self.period)
-
     def locate(self, X: Array) -> Array:
         angles = self._angles(X)
         return np.hstack([np.cos(angles) / self.lengthscale, np.sin(angles) / self.lengthscale])
-
-    def embed(self, X: Array) -> Array:
-        """Cosines, then sines, then the angles themselves, which the period's derivative needs."""
-        return np.hstack([self.locate(X), self._angles(X)])
 
     def derivatives(self, pairs: Pairs) -> tuple[Array, Callable[[str, Array], Array]]:
         width = len(self.positions)
         values = pairs.values(gaussian, pairs.squared_distances(2 * width), self.variance)
 
-        def by_period(weights: Array, c: int) -> Array:
-            (cos_x, cos_y), (sin_x, sin_y) = pairs.sides(c), pairs.sides(width + c)
-            return pairs.total(weights * values, (sin_x * cos_y - cos_x * sin_y) * pairs.differences(2 * width + c))
-
         def derivative(name: str, weights: Array) -> Array:
             if name == "period":
-                rows = np.vstack([by_period(weights, c) for c in range(width)])
-            else:
-                moments = pairs.moments(weights, values, np.column_stack(np.diag_indices(2 * width)))
-                rows = moments[:width] + moments[width:]
-            return rows if self.learned[name] == "each" else rows.sum(axis=0, keepdims=True)
+                return np.vstack([self._by_period(pairs, c, weights * values) for c in range(width)])
+            moments = pairs.moments(weights, values, np.column_stack(np.diag_indices(2 * width)))
+            return moments[:width] + moments[width:]
 
         return values, derivative
-
-    @property
-    def derivative_order(self) -> float:
-        return np.inf
 
     def tangents(self, X: Array, directions: Array) -> Array:
         angles, speeds = self._angles(X), self.select(directions) * (2 * np.pi / self.period / self.lengthscale)
         return np.hstack([-np.sin(angles) * speeds, np.cos(angles) * speeds])
 
-    def moved(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+    def slope_along(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
         r2 = pairs.squared_distances(tangents.width)
         slopes = -0.5 * pairs.values(gaussian, r2.copy(), self.variance)
         return radial_rule(pairs, tangents, left, right, slopes, -0.5 * slopes)

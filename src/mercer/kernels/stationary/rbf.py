@@ -1,7 +1,6 @@
 """The Gaussian kernel, and the rational quadratic, which is a mixture of them."""
 
 from functools import reduce
-from typing import ClassVar
 
 import numpy as np
 from scipy.special import gammainc, gammaincinv
@@ -10,19 +9,17 @@ from mercer.engine.formulas import Formula
 from mercer.inputs import Array
 from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.radial import Radial, gaussian
-from mercer.kernels.spectra import gamma_rule, inverted
+from mercer.kernels.transforms import gamma_rule, inverted
 
 
 class RBF(Radial):
     """k(x, y) = variance · exp(−r²/2): infinitely smooth. See `Radial` for the parameters."""
 
+    derivative_order = np.inf
+
     @property
     def formula(self) -> Formula:
         return gaussian
-
-    @property
-    def derivative_order(self) -> float:
-        return np.inf
 
     def frequency_density(self, sizes: Array, width: int) -> Array:
         return np.exp(-(sizes**2 + width * np.log(2 * np.pi)) / 2)
@@ -36,11 +33,8 @@ class RationalQuadratic(Radial):
 
     alpha: Value = None
 
-    portable: ClassVar[bool] = True
-
-    @property
-    def derivative_order(self) -> float:
-        return np.inf
+    portable = True
+    derivative_order = np.inf
 
     def profile(self, r: Array) -> Array:
         return self.correlation(r**2)
