@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from math import ceil
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from mercer.engine.memory import cache_budget, require_memory
+from mercer.engine.parts import part_count, spread
 from mercer.engine.threads import spans
 from mercer.engine.tree import Tree
 from mercer.inputs import Array, Schema, as_points
@@ -16,17 +18,20 @@ from mercer.solvers.base import Plan, Solver
 from mercer.solvers.conditionals import Piece
 from mercer.solvers.inducing import choose_centres
 from mercer.solvers.neighborhoods import Neighborhoods, principal_coordinates
+from mercer.solvers.shards import Layout
 from mercer.solvers.sites import Sites
 from mercer.solvers.vecchia_factor import Structure, VecchiaFactor
 
 MOST_RANK = 2000
 _CLUMP = 32
+_PAIRS_PER_ROW = 3500  # kernel values that take as long as a row of a plain Vecchia approximation
 
 
 @dataclass(frozen=True)
 class _Structured(Solver):
     def replan(self, plan: Any, sites: Sites, kernel: Kernel, seed: int) -> Plan:
-        return partial(VecchiaFactor, replace(plan.args[0], sites=sites))
+        structure = plan.args[0]
+        return partial(VecchiaFactor, replace(structure, layout=replace(structure.layout, sites=sites), shards=None))
 
 
 @dataclass(frozen=True)
@@ -58,15 +63,21 @@ class Vecchia(_Structured):
         size = 24 * count * total + 1000 * count**2
         require_memory(size, f"Conditioning {total:,} rows on {count:,} neighbours each", "Use fewer neighbors.")
         neighborhoods = Neighborhoods(sites.X, kernel, seed)
-        rows, weights = _sampled(neighborhoods, None if self.rank else budget, seed)
+        rows, weights = sampled_blocks(neighborhoods, None if self.rank else budget, seed)
         members = neighborhoods.earlier(rows, count)
         centres = choose_centres(sites.X, kernel, self.rank, 0.0, seed)[0] if self.rank else None
         # The features of a piece, and of the sites around it, have to fit in memory.
         fitting = int(cache_budget() / (32 * self.rank)) if self.rank else total
-        tasks = spans(len(rows), total if total <= fitting else fitting // 2)
+        shards = part_count(len(rows) * _PAIRS_PER_ROW * _cost(self.rank))
+        # In the tree's order, each piece is a region. The sites that it touches are its halo and the coarse ones.
+        tasks = spans(len(rows), min(total if total <= fitting else fitting // 2, ceil(len(rows) / (shards or 1))))
         pieces = [Piece.of(members[span], total, weights[span]) for span in tasks]
         around = min(self.prediction_neighbors or 2 * self.neighbors, total)
-        return partial(VecchiaFactor, Structure(sites, pieces, centres, neighborhoods, around))
+        structure = Structure(Layout(sites, pieces), centres, neighborhoods, around)
+        if shards:
+            layouts = [Layout(sites.subset(piece.rows), [replace(piece, rows=slice(None))]) for piece in pieces]
+            structure = replace(structure, shards=spread(layouts), shard_rows=tuple(piece.rows for piece in pieces))
+        return partial(VecchiaFactor, structure)
 
     @property
     def refines(self) -> bool:
@@ -110,25 +121,25 @@ class LowRank(_Structured):
         centres = as_points(self.centers, schema, "LowRank, for its centers,")[0]
         return replace(self, centers=centres, _columns=schema.holding(centres))
 
-    def plan(self, sites: Sites, kernel: Kernel, noise: float, seed: int, budget: int | None = None) -> Plan:
-        rank = min(self.rank or MOST_RANK, len(sites)) if self.centers is None else len(self.centers)
+    def centres(self, X: Array, kernel: Kernel, negligible: float, seed: int) -> Array:
+        rank = min(self.rank or MOST_RANK, len(X)) if self.centers is None else len(self.centers)
         require_memory(80 * rank**2, f"A rank of {rank:,}", "Use a lower rank.")
-        if self.centers is not None:
-            centres = as_points(self.centers)[0]
-            if centres.shape[1] != sites.X.shape[1]:
-                raise ValueError(f"The centers have {centres.shape[1]} columns, but X has {sites.X.shape[1]}.")
-        else:
-            centres = choose_centres(sites.X, kernel, rank, 0.0 if self.rank else negligible(sites, noise), seed)[0]
-        sites = sites.sample(_rows_for(budget, len(centres), neighbors=False), seed)
-        pieces = [
-            Piece(
-                span,
-                np.arange(span.stop - span.start, dtype=np.int32)[:, None],
-                np.ones(span.stop - span.start),
-            )
-            for span in spans(len(sites), max(2**22 // (len(centres) + 1), 8192))
-        ]
-        return partial(VecchiaFactor, Structure(sites, pieces, centres, None, 0))
+        if self.centers is None:
+            return choose_centres(X, kernel, rank, 0.0 if self.rank else negligible, seed)[0]
+        centres = as_points(self.centers)[0]
+        if centres.shape[1] != X.shape[1]:
+            raise ValueError(f"The centers have {centres.shape[1]} columns, but X has {X.shape[1]}.")
+        return centres
+
+    def plan(self, sites: Sites, kernel: Kernel, noise: float, seed: int, budget: int | None = None) -> Plan:
+        rank = len(centres := self.centres(sites.X, kernel, negligible(sites, noise), seed))
+        sites = sites.sample(_rows_for(budget, rank, neighbors=False), seed)
+        structure = Structure(Layout.without_neighbors(sites, rank), centres, None, 0)
+        if shards := part_count(len(sites) * _PAIRS_PER_ROW * _cost(rank, neighbors=False)):
+            rows = tuple(spans(len(sites), ceil(len(sites) / shards)))
+            layouts = [Layout.without_neighbors(sites.subset(span), rank) for span in rows]
+            structure = replace(structure, shards=spread(layouts), shard_rows=rows)
+        return partial(VecchiaFactor, structure)
 
     @property
     def refines(self) -> bool:
@@ -146,8 +157,11 @@ def negligible(sites: Sites, noise: float) -> float:
 
 def _rows_for(budget: int | None, rank: int, neighbors: bool = True) -> int | None:
     """How many rows with a low-rank part cost what `budget` plain ones do."""
-    cost = (1 + rank / 60 if neighbors else 0.1) + (rank / 200) ** 2
-    return budget and max(int(budget / cost), 4 * rank)
+    return budget and max(int(budget / _cost(rank, neighbors)), 4 * rank)
+
+
+def _cost(rank: int, neighbors: bool = True) -> float:
+    return (1 + rank / 60 if neighbors else 0.1) + (rank / 200) ** 2
 
 
 def mixed_rows(X: Array, kernel: Kernel, size: int | None, seed: int) -> Array | slice:
@@ -160,7 +174,7 @@ def mixed_rows(X: Array, kernel: Kernel, size: int | None, seed: int) -> Array |
     return np.union1d(clumped, rng.choice(len(X), size - len(clumped), replace=False))
 
 
-def _sampled(neighborhoods: Neighborhoods, budget: int | None, seed: int) -> tuple[Array, Array]:
+def sampled_blocks(neighborhoods: Neighborhoods, budget: int | None, seed: int) -> tuple[Array, Array]:
     """About `budget` sites, near ones together, and how many each stands for.
 
     Early sites alone tell of long ranges, and there are few of them, so they are the likeliest.

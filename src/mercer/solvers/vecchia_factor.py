@@ -4,30 +4,30 @@ Either half may be trivial. With Ψ = UΦ and M = I + ΨᵀΨ, Woodbury's identi
 """
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from functools import cached_property, partial
+from operator import methodcaller
+from typing import Any, Self
 
 import numpy as np
 
 from mercer.engine.draws import normals, substitute
-from mercer.engine.memory import cache_budget
-from mercer.engine.neighbor_rows import combine, distribute, member_products
+from mercer.engine.neighbor_rows import combine
+from mercer.engine.parts import Parts, total
 from mercer.engine.simd import aligned
 from mercer.engine.threads import spans
 from mercer.inputs import Array
 from mercer.kernels import Kernel
 from mercer.linalg.cholesky import Cholesky
-from mercer.linalg.products import inner_products, tall_product
+from mercer.linalg.products import tall_product
 from mercer.solvers.base import Factor, Prediction
 from mercer.solvers.conditionals import Conditionals, Piece
 from mercer.solvers.inducing import Features
 from mercer.solvers.neighborhoods import Neighborhoods, with_own
-from mercer.solvers.sites import Sites
+from mercer.solvers.shards import Layout, Shard, Totals
 
 _ALL = slice(None)
-_INFORMATION_BLOCKS = 2000
 _EARLIER_TARGETS = 30
 _COARSE_TARGETS, _FEW_SITES = 1000, 14
 
@@ -36,144 +36,84 @@ _COARSE_TARGETS, _FEW_SITES = 1000, 14
 class Structure:
     """What a plan fixes."""
 
-    sites: Sites
-    pieces: list[Piece]
+    layout: Layout
     centres: Array | None
     neighborhoods: Neighborhoods | None
     prediction_neighbors: int
+    shards: Parts[Layout] | None = None
+    """The same blocks in shards, if a back end holds them so."""
+    shard_rows: tuple[Array | slice, ...] = (_ALL,)
+    """The sites that each shard touches."""
 
 
 class VecchiaFactor(Factor):
     def __init__(self, structure: Structure, kernel: Kernel, noise: float) -> None:
-        self.structure, self.sites, self.kernel, self.noise = structure, structure.sites, kernel, noise
-        self._noise = self.sites.noise(noise)
-        self.features = None if structure.centres is None else Features(kernel, structure.centres)
-        width, columns = self.features.width if self.features else 0, self.sites.columns.shape[1]
-        self._rows_of_u: list[Array] = []
-        self.log_determinant, self.gram = 0.0, np.zeros((columns, columns))
-        inner, cross = np.eye(width), np.zeros((width, columns))
-        for piece, features in self._pieces():
-            u, variances = self._conditionals(piece, features).regress()
-            if not (variances > 0).all():
-                raise np.linalg.LinAlgError("A conditional variance is not positive.")
-            u /= np.sqrt(variances)[:, None]
-            self._rows_of_u.append(u)
-            whitened = combine(piece.members, u, self.sites.columns[piece.rows])
-            self.log_determinant += piece.weights @ np.log(variances)
-            self.gram += (whitened.T * piece.weights) @ whitened
-            if features is not None:
-                psi = combine(piece.members, u, features)
-                inner += inner_products(psi, psi)
-                cross += inner_products(psi, whitened)
-        self._inner = Cholesky(inner)
-        self._coefficients = self._inner.solve(cross)
+        self.structure, self.sites, self.kernel, self.noise = structure, structure.layout.sites, kernel, noise
+        self._noise, self.features = self.sites.noise(noise), self._features()
+        shard = partial(Shard, kernel, noise, self.features, len(self.sites))
+        self._whole = shard(structure.layout)
+        self._spread = structure.shards.map(shard).kept() if structure.shards else None
+        self._totals = totals = self._summed()
+        self._inner = Cholesky(totals.inner + np.eye(len(totals.inner)))
+        self._coefficients = self._inner.solve(totals.cross)
         """The posterior mean of the features' coefficients, for each of the sites' columns."""
-        self.log_determinant += self._inner.log_determinant
-        self.gram -= cross.T @ self._coefficients
+        self.log_determinant = totals.log_determinant + self._inner.log_determinant
+        self.gram = totals.gram - totals.cross.T @ self._coefficients
+
+    def _features(self) -> Features | None:
+        return None if self.structure.centres is None else Features(self.kernel, self.structure.centres)
+
+    def _summed(self) -> Totals:
+        return self._shards.sum(Shard.totals)
+
+    @property
+    def _shards(self) -> Parts[Shard]:
+        """A fitted model may outlive its cluster."""
+        return self._spread or Parts([self._whole])
+
+    @property
+    def _shard_rows(self) -> tuple[Array | slice, ...]:
+        return self.structure.shard_rows if self._spread else (_ALL,)
 
     @property
     def size(self) -> float:
-        return sum(piece.weights.sum() for piece in self.structure.pieces)
+        return self._totals.size
 
-    def _pieces(self) -> Iterator[tuple[Piece, Array | None]]:
-        for piece in self.structure.pieces:
-            yield piece, self._features_at(piece.rows)
+    def _ask(self, work: Callable[[Shard, Any], Array], vectors: Array) -> list[Array]:
+        return self._shards.ask(work, {at: vectors[rows] for at, rows in enumerate(self._shard_rows)})
 
-    @cached_property
-    def _all_features(self) -> Array | None:
-        fits = self.features and 16 * self.features.width * len(self.sites) <= cache_budget()
-        return self.features(self.sites.X) if self.features and fits else None
-
-    def _features_at(self, rows: Array | slice) -> Array | None:
-        if self._all_features is not None:
-            return self._all_features[rows]
-        return self.features(self.sites.X[rows]) if self.features else None
-
-    def _conditionals(self, piece: Piece, features: Array | None) -> Conditionals:
-        return Conditionals(self.kernel, self.sites.X[piece.rows], self._noise[piece.rows], piece.members, features)
-
-    def _sparse_solve(self, vectors: Array) -> Array:
-        out = np.zeros(vectors.shape)
-        for piece, u in zip(self.structure.pieces, self._rows_of_u, strict=True):
-            local = vectors[piece.rows]
-            out[piece.rows] += distribute(piece.members, u, combine(piece.members, u, local), np.zeros(local.shape))
+    def _by_site(self, by_shard: list[Array]) -> Array:
+        if not self._spread:
+            return by_shard[0]
+        out = np.zeros((len(self.sites), by_shard[0].shape[1]))
+        for rows, values in zip(self._shard_rows, by_shard, strict=True):
+            out[rows] += values
         return out
 
     def solve(self, vectors: Array) -> Array:
-        solved = self._sparse_solve(vectors)
-        if self._all_features is not None:
-            coefficients = self._inner.solve(inner_products(self._all_features, solved))
-            solved -= self._sparse_solve(tall_product(self._all_features, coefficients))
-        elif self.features:
-            coefficients = self._inner.solve(self.features.transpose_times(self.sites.X, solved))
-            solved -= self._sparse_solve(self.features.times(self.sites.X, coefficients))
-        return solved
+        coefficients = self._inner.solve(total(*self._ask(Shard.project, vectors))) if self.features else None
+        return self._by_site(self._ask(partial(Shard.sparse_solve, coefficients=coefficients), vectors))
 
     def gradient(self, mixing: Array) -> Array:
-        pieces = zip(self._pieces(), self._rows_of_u, strict=True)
-        return np.sum([self._gradient(piece, features, u, mixing) for (piece, features), u in pieces], axis=0)
-
-    def _gradient(self, piece: Piece, features: Array | None, u: Array, mixing: Array) -> Array:
-        """For fixed coefficients c, this is a sparse problem in the columns [V − Φc, √t Φ M^(−1/2)]."""
-        members, targets = piece.members, self.sites.target_count
-        residuals, coefficients = self.sites.columns[piece.rows] @ mixing, self._coefficients @ mixing
-        if features is not None:
-            residuals -= tall_product(features, coefficients)
-            psi = combine(members, u, features)
-            shrunk = tall_product(psi, targets * self._inverse_inner)
-        whitened = combine(members, u, residuals)
-
-        def couplings(rows: slice) -> tuple[Array, Array]:
-            products = member_products(members[rows], residuals, whitened[rows])
-            if features is not None:
-                products += member_products(members[rows], features, shrunk[rows])
-            return targets - np.einsum("ij,ij->i", products, u[rows]), products
-
-        slope = self.sites.noise_slope(self.noise)[piece.rows]
-        gradient, h = self._conditionals(piece, features).gradient(piece.weights, couplings, slope)
-        if self.features and features is not None:
-            shrunk -= tall_product(whitened, coefficients.T)
-            shrunk -= combine(members, h / 2, features)
-            weights = distribute(members, -h, psi, distribute(members, 2 * u, shrunk, np.zeros(features.shape)))
-            gradient[:-1] += self.features.pullback(self.sites.X[piece.rows], features, weights)
-        return gradient
+        return self._shards.sum(methodcaller("gradient", mixing, self._coefficients @ mixing, self._inverse_inner))
 
     @cached_property
     def _inverse_inner(self) -> Array:
         return self._inner.inverse_root @ self._inner.inverse_root.T
 
     def information(self, mixing: Array) -> Array:
-        residual, slope = self.sites.columns @ mixing[:, 0], self.sites.noise_slope(self.noise)
-        if self.features and not self.structure.neighborhoods:
-            return self._low_rank_information(self.features, residual, slope)
-        # That of plain neighbours, from a sample in which the rare, coarse blocks keep their share.
-        piece = self.structure.pieces[0]
-        spread = 1 / self._rows_of_u[0][:, -1] ** 2
-        appeal = np.cumsum(1 + (spread > np.quantile(spread, 0.97)) * 9.0)
-        chances = np.minimum(np.diff(appeal, prepend=0) * _INFORMATION_BLOCKS / appeal[-1], 1.0)
-        drawn = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0))
-        weights = (piece.weights / chances)[drawn] * self.size / piece.weights.sum()
-        conditionals = self._conditionals(replace(piece, members=piece.members[drawn]), None)
-        return conditionals.information(weights, residual[piece.rows], slope[piece.rows])
-
-    def _low_rank_information(self, features: Features, residual: Array, slope: Array) -> Array:
-        """The average information, with ∂K α projected onto the features."""
-        alpha = self.solve(residual[:, None])[:, 0]
-        pushed = features.whiten(features.cross(self.sites.X).derivative_products(alpha).T)
+        if not self.features or self.structure.neighborhoods:
+            return self._shards.sum(methodcaller("information", mixing, self.size))
+        # The average information, with ∂K α projected onto the features.
+        alpha = self.solve(self.sites.columns @ mixing[:, :1])[:, 0]
+        pushed = self.features.whiten(self.features.cross(self.sites.X).derivative_products(alpha).T)
         information = np.pad(pushed.T @ (pushed - self._inner.solve(pushed)), (0, 1))
-        information[-1, -1] = np.sum((slope * np.concatenate(self._rows_of_u)[:, 0] ** 2) ** 2)
+        information[-1, -1] = self._shards.sum(Shard.noise_information)
         return information / 2
 
     def precision_diagonal(self) -> Array:
-        diagonal = np.zeros((len(self.sites), 1))
-        spread = np.zeros((len(self.sites), self.features.width if self.features else 0))
-        for (piece, features), u in zip(self._pieces(), self._rows_of_u, strict=True):
-            local = np.zeros_like(diagonal[piece.rows])
-            diagonal[piece.rows] += distribute(piece.members, u**2, np.ones((len(u), 1)), local)
-            if features is not None:
-                psi = self._inner.whiten(combine(piece.members, u, features))
-                spread[piece.rows] += distribute(piece.members, u, psi, np.zeros(features.shape))
-        return diagonal[:, 0] - np.einsum("ij,ij->i", spread, spread)
+        parts = self._by_site(self._shards.each(methodcaller("precision_parts", self._inner.inverse_root)))
+        return parts[:, 0] - np.einsum("ij,ij->i", parts[:, 1:], parts[:, 1:])
 
     def richer(self, times: float) -> Self:
         if times == 1 or (times < 1 and not self.structure.neighborhoods):
@@ -187,7 +127,8 @@ class VecchiaFactor(Factor):
     def predict(self, X: Array, part: Kernel) -> Prediction:
         columns, variance = np.empty((len(X), self.sites.columns.shape[1])), np.empty(len(X))
         count = self.structure.prediction_neighbors
-        width = self.features.width * (1 if self._all_features is not None else 1 + count // 2) if self.features else 0
+        made = 1 + count // 2 if count and self._whole.kept_features is None else 1  # rows of features for each point
+        width = self.features.width * made if self.features else 0
         order = self.structure.neighborhoods.visiting_order(X) if self.structure.neighborhoods else np.arange(len(X))
         for span in spans(len(X), min(2**25 // (width + 1), 65536)):
             rows = order[span]
@@ -230,7 +171,9 @@ class VecchiaFactor(Factor):
         features = None
         if self.features:
             features = aligned((len(points), self.features.width))
-            features[: len(sites)], features[len(sites) :] = self._features_at(sites), self.features(X, part)
+            features[len(sites) :] = self.features(X, part)
+            if len(sites):
+                features[: len(sites)] = self._whole.features_at(sites)
         jitter = 0.0 if earlier is None else 1e-10 * part.mean_variance(X)
         noise = np.append(self._noise[sites], np.full(len(X), jitter))
         conditionals = Conditionals(self.kernel, points, noise, members, features)

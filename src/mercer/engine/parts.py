@@ -1,0 +1,63 @@
+"""Work on the partitions of a job, wherever they are: here, or on the workers of a cluster."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from mercer.engine.backend import replaceable
+
+Part = TypeVar("Part")
+Result = TypeVar("Result")
+
+
+class Parts(Generic[Part]):
+    """Partitions in this process. On a cluster, `work` travels to them, so it should hold little but parameters."""
+
+    def __init__(self, items: Iterable[Part]) -> None:
+        self.items = list(items)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def map(self, work: Callable[[Part], Result]) -> "Parts[Result]":
+        """Results that stay where they are. A cluster works them out for each use, unless they are `kept`."""
+        return Parts(map(work, self.items))
+
+    def kept(self) -> "Parts[Part]":
+        return self
+
+    def ask(self, work: Callable[[Part, Any], Result], questions: Mapping[int, Any]) -> list[Result]:
+        """`work(part, question)` for the parts that have a question, by their place."""
+        return [work(self.items[at], question) for at, question in questions.items()]
+
+    def each(self, work: Callable[[Part], Result]) -> list[Result]:
+        return [work(item) for item in self.items]
+
+    def sum(self, work: Callable[[Part], Any]) -> Any:
+        """Tuples are summed entry by entry. The order is fixed, so that the result is too."""
+        return total(*self.each(work))
+
+    def regroup(self, split: Callable[[Part], tuple[Any, Any]], count: int) -> "Parts[Any]":
+        """`count` arrays of rows, in no set order. `split` gives a part's rows, and the place that each goes to."""
+        rows, places = map(np.concatenate, zip(*self.each(split), strict=True))
+        return Parts(rows[places == at] for at in range(count))
+
+
+def total(*terms: Any) -> Any:
+    if isinstance(first := terms[0], tuple):
+        sums = [total(*entries) for entries in zip(*terms, strict=True)]
+        return first._make(sums) if hasattr(first, "_make") else tuple(sums)
+    return sum(terms[1:], first)
+
+
+@replaceable("part_count")
+def part_count(pairs: float) -> int:
+    """How many partitions suit a job that takes as long as so many kernel values. With 1, it stays here."""
+    return 1
+
+
+@replaceable("spread")
+def spread(items: list[Part]) -> Parts[Part]:
+    """Send each partition to where it will be worked on, once."""
+    return Parts(items)
