@@ -1,7 +1,5 @@
 """The index work of a multifrontal Cholesky factorisation. Rows and columns are numbered in elimination order."""
 
-import numpy as np
-
 from mercer.engine.compiler import compiled
 from mercer.inputs import Array
 
@@ -40,35 +38,17 @@ def group(parents: Array, below: Array, widths: Array, zeros: Array, tops: Array
 
 @compiled
 def find(
-    rows: Array, columns: Array, fronts: Array, firsts: Array, starts: Array, members: Array, offsets: Array, out: Array
+    rows: Array, columns: Array, owners: Array, firsts: Array, starts: Array, below: Array, offsets: Array, out: Array
 ) -> None:
-    """Where entries lie in the panels, or −1 if they are not stored. See `Elimination` for the arrays."""
+    """Where entries lie in the panels, or −1 if they are not stored. See `front_algebra.Fronts` for the arrays."""
     for at in range(len(rows)):
         row, column = max(rows[at], columns[at]), min(rows[at], columns[at])
-        front = fronts[column]
-        low, high = starts[front], starts[front + 1] - 1
-        while low < high:
-            middle = (low + high) >> 1
-            low, high = (middle + 1, high) if members[middle] < row else (low, middle)
-        place = offsets[front] + (low - starts[front]) * (firsts[front + 1] - firsts[front]) + column - firsts[front]
-        out[at] = place if members[low] == row else -1
-
-
-@compiled
-def extend_add(child: Array, places: Array, panel: Array, update: Array) -> None:
-    """Add the lower triangle of `child` at these rows and columns of a front, which is a panel beside an update."""
-    width = panel.shape[1]
-    own = np.sum(places < width)
-    for i in range(len(places)):
-        for j in range(min(own, i + 1)):
-            panel[places[i], np.uint64(places[j])] += child[i, j]
-        for j in range(own, i + 1):
-            update[places[i] - width, np.uint64(places[j] - width)] += child[i, j]
-
-
-@compiled
-def restrict(front: Array, places: Array, out: Array) -> None:
-    """Copy these rows and columns of a matrix."""
-    for i in range(len(places)):
-        for j in range(len(places)):
-            out[i, j] = front[places[i], np.uint64(places[j])]
+        front = owners[column]
+        width, place = firsts[front + 1] - firsts[front], row - firsts[front]
+        if place >= width:
+            low, high = starts[front], starts[front + 1]
+            while low < high:
+                middle = (low + high) >> 1
+                low, high = (middle + 1, high) if below[middle] < row else (low, middle)
+            place = width + low - starts[front] if low < starts[front + 1] and below[low] == row else -1
+        out[at] = offsets[front] + place * width + column - firsts[front] if place >= 0 else -1

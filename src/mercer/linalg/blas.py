@@ -18,10 +18,15 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
+def address(name: str) -> int:
+    """Of a routine, for callers in any language."""
+    exported = LowLevelCallable.from_cython(cython_blas if name in cython_blas.__pyx_capi__ else cython_lapack, name)
+    return _capsule_pointer(exported.function, exported.signature.encode())
+
+
 @cache
 def _routine(name: str) -> Any:
-    exported = LowLevelCallable.from_cython(cython_blas if name in cython_blas.__pyx_capi__ else cython_lapack, name)
-    return ctypes.CFUNCTYPE(None)(_capsule_pointer(exported.function, exported.signature.encode()))
+    return ctypes.CFUNCTYPE(None)(address(name))
 
 
 def _call(name: str, *arguments: Any) -> None:

@@ -215,14 +215,14 @@ class WeightFactor(Factor):
         return self._design.basis(X, None if whole else [one is part for one in self.kernel.parts].index(True))  # type: ignore[attr-defined]
 
     def _variances(self, basis: Any) -> Array:
-        variances = self._cholesky.inverse_forms(basis)
+        if not self._design.sparse:
+            return self._cholesky.inverse_forms(basis)
         # The fields of a sum are not neighbours in the sparse factor, except near the sites.
-        if len(left := np.flatnonzero(np.isnan(variances))) > _MOST_SOLVES:
-            wider = self._factorised(dissected(self._design.pattern + _overlaps(basis[left])))
-            variances[left] = wider.inverse_forms(basis[left])
-        else:
-            for rows in (left[span] for span in spans(len(left), 4 * _FLOATS_AT_ONCE // self._design.size + 1)):
-                variances[rows] = (basis[rows] * self._cholesky.solve(basis[rows].T.toarray()).T).sum(axis=1)
+        if len(left := np.flatnonzero(~self._cholesky.covers(basis))) > _MOST_SOLVES:
+            return self._factorised(dissected(self._design.pattern + _overlaps(basis))).inverse_forms(basis)
+        variances = self._cholesky.inverse_forms(basis)
+        for rows in (left[span] for span in spans(len(left), 4 * _FLOATS_AT_ONCE // self._design.size + 1)):
+            variances[rows] = (basis[rows] * self._cholesky.solve(basis[rows].T.toarray()).T).sum(axis=1)
         return variances
 
     def predict(self, X: Array, part: Kernel) -> Prediction:
