@@ -213,7 +213,9 @@ def as_weights(sample_weight: Any, rows: int) -> Array:
     """Row weights for a fit, which needs at least one row that counts."""
     if not rows:
         raise ValueError("X has 0 sample(s) while a minimum of 1 is required to fit.")
-    weights = as_row_values(1.0 if sample_weight is None else sample_weight, rows, "sample_weight")
+    if sample_weight is None:
+        return np.ones(rows)
+    weights = as_row_values(sample_weight, rows, "sample_weight")
     if not weights.any():
         raise ValueError("Every sample_weight is zero. At least one row needs a positive weight.")
     return weights

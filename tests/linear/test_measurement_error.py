@@ -65,6 +65,15 @@ def test_the_slope_is_corrected_and_intervals_cover(way):
         assert np.mean([model.goodness_of_fit_.pvalue < 0.05 for model in models]) < 0.065
 
 
+def test_intervals_cover_when_the_true_inputs_are_skewed():
+    rng, covered = np.random.default_rng(0), []
+    for truth in rng.exponential(size=(600, 50)):
+        X, y = truth[:, None] + rng.normal(0, 0.5, (50, 1)), 2 * truth + rng.normal(size=50)
+        low, high = MeasurementErrorModel(reliability=0.8).fit(X, y).confidence_band([[4.0]])
+        covered.append(low < 8 < high)
+    assert 0.93 < np.mean(covered) < 0.98
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_true_inputs_are_nearer_the_truth_than_the_readings(way):
     X, y, truth = simulate(way, np.random.default_rng(0))
@@ -134,8 +143,9 @@ def test_closed_forms():
 
 def test_exact_inputs_give_least_squares_and_columns_can_be_named(frame):
     X, model = frame[["a", "b"]], MeasurementErrorModel()
-    robust = LinearModel(robust="HC1").fit(X, frame.y)
-    assert_allclose(model.fit(X, frame.y, x_noise=0).coefficients(), robust.coefficients())
+    robust = LinearModel(robust="HC3").fit(X, frame.y)
+    assert_allclose(model.fit(X, frame.y, x_noise=0).covariance_, robust.covariance_)
+    assert_allclose(model.coef_, robust.coef_)
     weighted = LinearModel().fit(X, frame.y, relative_noise=frame.b**2)
     assert_allclose(model.fit(X, frame.y, x_noise=0, y_noise=frame.b**2).coef_, weighted.coef_)
     expected = model.fit(X, frame.y, x_noise=[0, 0.05]).coef_

@@ -1,6 +1,5 @@
 """Predictions of a model's training rows that did not see them."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import _safe_indexing
 
 from mercer.engine.progress import tick
-from mercer.inputs import Array, MercerWarning
+from mercer.inputs import Array, quietly
 from mercer.models.linear.measurement_error import MeasurementErrorModel
 from mercer.plot.checks import LEVELS
 from mercer.plot.sections import read
@@ -41,7 +40,7 @@ def hold_out(model: Any, X: Any, y: Array, per_row: dict[str, Array]) -> HeldOut
             method = "Each site was predicted from all the others, with the kernel and noise as fitted."
             return HeldOut(method, rows, mean[rows], sd[rows], normal_intervals(mean[rows], sd[rows], LEVELS))
     try:
-        with warnings.catch_warnings(action="ignore", category=MercerWarning):  # the user's own fit has given them
+        with quietly():  # The user's own fit has given any warnings.
             return _by_folds(model, X, y, per_row)
     except ValueError as error:
         method = (

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 from sklearn.model_selection import BaseCrossValidator
 
-from mercer.inputs import Array, as_points, as_seed
+from mercer.inputs import Array, as_count, as_points, as_seed
 from mercer.kernels.parameters import check_positive
 from mercer.kernels.spatial.globe import EARTH_RADIUS, in_space
 from mercer.solvers.sites import distinct_rows
@@ -62,8 +62,7 @@ class SpatialKFold(BaseCrossValidator):
         lonlat: bool = False,
         random_state: Any = 0,
     ) -> None:
-        if not isinstance(n_splits, int | np.integer) or n_splits < 2:
-            raise ValueError(f"n_splits must be a whole number, at least 2, not {n_splits!r}.")
+        as_count(n_splits, "n_splits", least=2)
         if block_size is not None:
             check_positive(block_size, "block_size", most_dimensions=not lonlat)
         if np.ndim(buffer) or not 0 <= buffer < np.inf:

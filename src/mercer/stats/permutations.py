@@ -9,7 +9,7 @@ import numpy as np
 from mercer.engine.progress import watched_map
 from mercer.engine.threads import spans
 from mercer.inference.spread import from_spread
-from mercer.inputs import Array, Schema
+from mercer.inputs import Array, Schema, as_count
 from mercer.kernels import Kernel
 
 
@@ -29,8 +29,7 @@ class Permutations:
     """
 
     def __init__(self, rows: int, count: int, blocks: Any, rng: np.random.Generator) -> None:
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise ValueError(f"n_permutations must be a positive whole number, not {count!r}.")
+        count = as_count(count, "n_permutations")
         self.rows, self.count, self._seed = rows, count + 1, int(rng.integers(2**63))
         self.batches = spans(self.count, min(max(2**18 // rows, 1), 32))
         self.blocks = None if blocks is None else _codes(blocks, rows)

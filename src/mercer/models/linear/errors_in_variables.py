@@ -58,6 +58,8 @@ class Plane:
     true_points: Array
     scatter: float = 0.0
     york_root: Array | None = None
+    dof: float = np.inf
+    """The most degrees of freedom that the covariance can claim."""
 
 
 @dataclass(frozen=True)
@@ -156,7 +158,7 @@ def shared_shape_fit(cloud: Cloud) -> tuple[Array, float]:
 
 
 def fit_moments(cloud: Cloud, shares: Array | None) -> Plane:
-    """The β that solves Σ w (x r − (V n)ₓ) = 0, with its sandwich covariance.
+    """The β that solves Σ w (x r − (V n)ₓ) = 0, with its sandwich covariance, corrected for leverage as HC3 is.
 
     Where V is itself estimated, `shares` holds each point's contribution to it, so that the sandwich covers
     that uncertainty too. Where V is known and varies, points are weighted by the variance of their residuals.
@@ -181,6 +183,17 @@ def fit_moments(cloud: Cloud, shares: Array | None) -> Plane:
         if not last:
             weights = 1 / (variances + max(scatter, 0.1 * float(np.median(variances)), 1e-12))
     scores = (cloud.points * residuals - terms.misfit(coefficients)[2])[:-1] * weights
-    root = inverse @ matrix_root(cloud.products(inflation * cloud.counts, scores))
+    inputs = cloud.points[:-1]
+    leverages = weights * np.sum(inputs * np.linalg.solve(cloud.products(totals, inputs), inputs), axis=0)
+    influences = inverse @ scores / np.maximum(1 - leverages, 1 / cloud.counts.sum())
+    root = matrix_root(cloud.products(cloud.counts, influences))
     true_points = cloud.points - coupling * residuals / np.maximum(variances + scatter, 1e-30)
-    return Plane(coefficients, root, true_points, scatter)
+    return Plane(coefficients, root, true_points, scatter, dof=min(cloud.dof, _sandwich_dof(influences, cloud.counts)))
+
+
+def _sandwich_dof(influences: Array, counts: Array) -> float:
+    """Satterthwaite's, for the least certain variance. Where X is skewed, a few points make up most of it."""
+    squares = influences**2
+    variances = squares @ counts
+    doubts = np.square(squares - variances[:, None] / counts.sum()) @ counts
+    return float(np.min(2 * variances[doubts > 0] ** 2 / doubts[doubts > 0], initial=np.inf))

@@ -10,7 +10,7 @@ from mercer.inputs import Array
 from mercer.linalg.least_squares import column_basis
 from mercer.stats.scores import require_level
 
-_LEAST_DOF = 2.0
+_LEAST_DOF = 1.0
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,7 @@ class Estimates:
         added = extra_variance + np.finfo(float).tiny
         logs = np.log([[np.sum(self.root @ one * self.root, axis=1) + added for one in pair] for pair in self.rivals])
         doubt = np.mean(np.square(logs[:, 0] - logs[:, 1]), axis=0) / 4
-        # The root is already widened for the same doubt, and simulations cover best when half of it counts again.
-        return np.clip(2 / (doubt / 2 + 1e-300), min(_LEAST_DOF, self.dof), self.dof)
+        return np.clip(2 / (doubt + 1e-300), min(_LEAST_DOF, self.dof), self.dof)
 
     def interval(self, level: float, extra_variance: Array | float = 0.0) -> tuple[Array, Array]:
         margin = -stdtrit(self.dofs(extra_variance), tail(level)) * np.hypot(self.errors, np.sqrt(extra_variance))

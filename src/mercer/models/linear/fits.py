@@ -1,6 +1,9 @@
 """Least squares and generalised linear fits, and the form in which every fit is kept."""
 
+import math
+import sys
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -27,10 +30,14 @@ class Rows:
     counts: Array
     exposure: Array
 
+    @cached_property
+    def count(self) -> float:
+        return float(self.counts.sum())
+
     def least_squares(self, y: Array, weights: Array, rounding: Rounding | None = None) -> LeastSquares:
-        unequal = None if (weights == 1).all() else weights
+        unequal = weights if np.count_nonzero(weights != 1) else None
         solution = least_squares(self.columns, y, unequal, intercept=self.intercept, rounding=rounding)
-        require_rows(self.counts.sum(), solution.basis.rank, weighted=(self.counts != 1).any())
+        require_rows(self.count, solution.basis.rank, weighted=self.count != len(y))
         return solution
 
     def times(self, coefficients: Array) -> Array:
@@ -66,29 +73,26 @@ class Fit:
 
 def fit_least_squares(rows: Rows, y: Array, rounding: Rounding | None) -> Fit:
     solution = rows.least_squares(y, rows.counts * rows.exposure, rounding)
-    return gaussian_fit(
-        "Least squares", solution, float(rows.counts.sum()), -float(rows.counts @ np.log(rows.exposure))
-    )
+    return gaussian_fit("Least squares", solution, rows.count, -float(rows.counts @ np.log(rows.exposure)))
 
 
 def gaussian_fit(method: str, solution: LeastSquares, count: float, log_determinant: float) -> Fit:
     """Exact inference for errors of covariance σ² C, from the solution weighted by C⁻¹, and log |C|."""
     dof, variance = count - solution.basis.rank, solution.residual_sum / count
-    with np.errstate(divide="ignore"):
-        log_likelihood = -(count * (np.log(2 * np.pi * variance) + 1) + log_determinant) / 2
+    log_likelihood = -(count * (math.log(2 * math.pi * variance) + 1) + log_determinant) / 2 if variance else math.inf
     return Fit(method, solution, gaussian(variance), count, float(log_likelihood), variance * count / dof, dof)
 
 
 def gaussian(variance: float) -> Gaussian:
     """An exact fit has no variance, but a density needs some."""
-    return Gaussian(dispersion=max(variance, np.finfo(float).tiny))
+    return Gaussian(dispersion=max(variance, sys.float_info.min))
 
 
 def fit_generalized(rows: Rows, y: Array, likelihood: Likelihood, start: Array) -> Fit:
     """Maximum likelihood, in an orthonormal basis, where units and offsets cannot matter."""
     first = rows.least_squares(start, rows.counts)
     basis, offset = rows.times(first.basis.transform), rows.times(first.coefficients)
-    rank, count = first.basis.rank, float(rows.counts.sum())
+    rank, count = first.basis.rank, rows.count
     learned = isinstance(likelihood, Dispersed) and likelihood.dispersion is None
 
     def likelihood_at(point: Array) -> Likelihood:

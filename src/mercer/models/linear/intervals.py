@@ -31,7 +31,7 @@ def fit_intervals(rows: Rows, lower: Array, upper: Array) -> Fit:
     given = np.append(lower, upper)
     guess = np.clip(np.median(given[np.isfinite(given)]), lower, upper)
     first = rows.least_squares(guess, rows.counts * rows.exposure)
-    count, precision = float(rows.counts.sum()), np.sqrt(rows.exposure)
+    count, precision = rows.count, np.sqrt(rows.exposure)
     spread = np.sqrt(first.residual_sum / count) or 1.0
     basis, offset = rows.times(first.basis.transform) * precision[:, None], rows.times(first.coefficients)
     ends = (np.array([lower, upper]) - offset) * precision / spread

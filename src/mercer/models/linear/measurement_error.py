@@ -104,7 +104,7 @@ class MeasurementErrorModel(LinearEstimator):
             self.york_standard_errors_ = standard.estimates(plane.coefficients, plane.york_root, dof).errors
         self._method, self._source = readings.method, counted(counts.sum(), "row" if groups is None else "unit")
         self._design, self.target_names_ = design, target_names(y)
-        self._estimates = standard.estimates(plane.coefficients, plane.root * np.sqrt(scale), dof)
+        self._estimates = standard.estimates(plane.coefficients, plane.root * np.sqrt(scale), min(dof, plane.dof))
         if y_noise is not None and test and test.pvalue < 1e-4:
             warn(_TOO_SCATTERED)
         return self

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import chdtri, ndtri
 
 from mercer.engine.progress import progress
-from mercer.inference.likelihoods import Gaussian, Likelihood, StudentT
+from mercer.inference.likelihoods import Gaussian, Likelihood
 from mercer.inputs import Array, as_row_values, as_seed, as_weights, require_finite, target_names, warn
 from mercer.kernels import Kernel, Learn
 from mercer.models.base import as_kernel, as_solver
@@ -84,28 +84,19 @@ class LinearModel(LinearEstimator):
         exposures = self._exposure(len(columns), relative_noise, exposure)
         used = slice(None) if counts.all() else counts > 0
         rows = Rows(columns[used], design.intercept, counts[used], exposures[used])
+        self._require_compatible(y, between)
         correlation = None
-        if kernel := as_kernel(self.kernel):
-            if between is not None or self.robust or not self._is_gaussian():
-                raise ValueError("A kernel describes Gaussian errors, and goes with no likelihood, robust or between.")
-            response = design.response(X, y, len(columns))
-            kernel, points, schema = kernel_inputs(kernel, X, self.formula is not None)
-            settings = self._noise(), as_solver(self.solver, schema), as_seed(self.random_state)
-            with progress("Fitting"):
-                fit, correlation = fit_correlated(rows, response[used], kernel, points[used], schema, *settings)
-        elif self.noise is not None:
-            raise ValueError("noise goes with a kernel. For a known σ², pass likelihood=Gaussian(dispersion=...).")
-        elif between is not None:
-            if y is not None or self.robust or not self._is_gaussian():
-                raise ValueError("between= takes the place of y, and goes with neither likelihood nor robust.")
-            if not isinstance(between, tuple | list) or len(between) != 2:
-                raise ValueError("between must be a pair (lower, upper), each a number or one per row.")
-            lower, upper = as_intervals(*between, len(columns))
-            require_finite(np.where(np.isfinite(lower), lower, upper), "between (a row needs one finite end)")
+        if between is not None:
+            lower, upper = _as_between(between, len(columns))
             fit = fit_intervals(rows, lower[used], upper[used])
         else:
             response = design.response(X, y, len(columns))
-            if self.likelihood is None or self._is_gaussian():
+            if kernel := as_kernel(self.kernel):
+                kernel, points, schema = kernel_inputs(kernel, X, self.formula is not None)
+                settings = self._noise(), as_solver(self.solver, schema), as_seed(self.random_state)
+                with progress("Fitting"):
+                    fit, correlation = fit_correlated(rows, response[used], kernel, points[used], schema, *settings)
+            elif self.likelihood is None or self._is_gaussian():
                 fit = fit_least_squares(rows, response[used], lambda: design.rounding(X, columns, used))
             else:
                 start = self.likelihood.start(response, exposures)
@@ -120,9 +111,18 @@ class LinearModel(LinearEstimator):
             fit.solution.coefficients, root, fit.dof, correlation.rivals if correlation else None
         )
         self._constant, self.target_names_ = design.constant_term(rows.columns), target_names(y)
-        if self.dependent_:
+        if fit.solution.basis.dependent:
             warn(dependence_note(self.dependent_))
         return self
+
+    def _require_compatible(self, y: Any, between: Any) -> None:
+        plain = self._is_gaussian() and not self.robust
+        if self.kernel is not None and (between is not None or not plain):
+            raise ValueError("A kernel describes Gaussian errors, and goes with no likelihood, robust or between.")
+        if self.kernel is None and self.noise is not None:
+            raise ValueError("noise goes with a kernel. For a known σ², pass likelihood=Gaussian(dispersion=...).")
+        if between is not None and (y is not None or not plain):
+            raise ValueError("between= takes the place of y, and goes with neither likelihood nor robust.")
 
     @property
     def dependent_(self) -> list[str]:
@@ -315,11 +315,11 @@ class LinearModel(LinearEstimator):
     def _is_gaussian(self) -> bool:
         if not isinstance(self.likelihood, Likelihood | None):
             raise TypeError(f"likelihood must be an object such as likelihoods.Poisson(), not {self.likelihood!r}.")
-        return self.likelihood in (None, Gaussian())
+        return self.likelihood is None or self.likelihood == Gaussian()
 
     def _exposure(self, rows: int, relative_noise: Any, exposure: Any) -> Array:
         """The exposure that the likelihood takes. For additive errors, that is their precision."""
-        additive = self._is_gaussian() or isinstance(self.likelihood, Gaussian | StudentT)
+        additive = self._is_gaussian() or getattr(self.likelihood, "additive", False)
         name, given, other = (
             ("relative_noise", relative_noise, exposure) if additive else ("exposure", exposure, relative_noise)
         )
@@ -335,3 +335,11 @@ class LinearModel(LinearEstimator):
     def _new_responses(self, latent: Array, relative_noise: Any, exposure: Any) -> Responses:
         likelihood = gaussian(self._fit.variance) if np.isfinite(self._fit.dof) else self.likelihood_
         return Responses(likelihood, latent, self._exposure(len(latent), relative_noise, exposure))
+
+
+def _as_between(between: Any, rows: int) -> tuple[Array, Array]:
+    if not isinstance(between, tuple | list) or len(between) != 2:
+        raise ValueError("between must be a pair (lower, upper), each a number or one per row.")
+    lower, upper = as_intervals(between[0], between[1], rows)
+    require_finite(np.where(np.isfinite(lower), lower, upper), "between (a row needs one finite end)")
+    return lower, upper
