@@ -1,11 +1,13 @@
 """The dual solvers and their loops, each against a slow obvious route."""
 
 from threading import Event
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy.optimize import minimize
 
+from mercer.engine import smo
 from mercer.engine.evaluator import Evaluator
 from mercer.engine.kernel_cache import KernelCache
 from mercer.engine.pairs import as_precision, take
@@ -154,3 +156,13 @@ def test_the_cache_fills_once_that_pays_and_keeps_to_its_budget(budget, stored):
         assert turn or cache.stored is None
     assert (cache.stored is not None) == stored
     assert cache.subset(np.arange(100)).stored is None
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_small_problems_round_alike_in_numpy_and_compiled(kind, monkeypatch):
+    X, dual = problem(kind, 93)
+    monkeypatch.setattr(smo, "_numpy_steps_left", 0)
+    compiled = solve(dual, RBF(), X, 1e-3, small=True)
+    monkeypatch.setattr(smo, "_numpy_steps_left", 10**9)
+    monkeypatch.setattr(smo, "_steps", SimpleNamespace(signatures=[], py_func=smo._steps.py_func))
+    np.testing.assert_array_equal(solve(dual, RBF(), X, 1e-3, small=True).beta, compiled.beta)

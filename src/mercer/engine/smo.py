@@ -1,7 +1,8 @@
 """Sequential minimal optimisation on a dense block: move two coefficients at a time, keeping their sum.
 
 The problem is that of `solvers.dual`. Pairs are chosen by the second-order rule of Fan, Chen and Lin (2005). The two
-scans that find them are written in NumPy, for small problems, and in vectors, for the compiled loop.
+scans that find them are written in NumPy, for small problems, and in vectors, for the compiled loop. They
+round alike, so that a result does not depend on which of them ran.
 """
 
 from typing import Any
@@ -29,6 +30,9 @@ from mercer.inputs import Array
 _RESIDUAL, _UP, _DOWN, _DIAGONAL, _SCORE = range(5)
 _ALL_LANES = (1 << LANES) - 1
 
+# Small problems run in NumPy until, together, they have taken about as long as loading the compiled loop does.
+_numpy_steps_left = 10_000
+
 
 def optimise_pairs(
     block: Array,
@@ -41,12 +45,16 @@ def optimise_pairs(
     small: bool,
 ) -> int:
     """Improve `beta` in place until no pair violates optimality by `tolerance`. Returns the steps, at most `most`."""
-    table = aligned((5, len(beta) if small else padded(len(beta))), block.dtype)
+    global _numpy_steps_left
+    in_numpy = small and _numpy_steps_left > 0 and not _steps.signatures  # type: ignore[attr-defined]
+    table = aligned((5, len(beta) if in_numpy else padded(len(beta))), block.dtype)
     table[:] = [[0.0], [-np.inf], [np.inf], [0.0], [0.0]]
     table[_RESIDUAL, : len(beta)], table[_DIAGONAL, : len(beta)] = residuals, block.diagonal()
     flat = float(np.finfo(block.dtype).eps * (table[_DIAGONAL].max() or 1.0))
-    loop = _steps.py_func if small else _steps  # type: ignore[attr-defined]
-    return loop(block, beta, *bounds, float(tube), table, flat, float(tolerance), most)
+    loop = _steps.py_func if in_numpy else _steps  # type: ignore[attr-defined]
+    steps = loop(block, beta, *bounds, float(tube), table, flat, float(tolerance), most)
+    _numpy_steps_left -= steps * in_numpy
+    return steps
 
 
 @compiled
@@ -99,7 +107,7 @@ def _update_and_lead_by_vectors(block: Any, table: Any, i: Any, j: Any, step: An
         highs, lows = zeros(table) - np.inf, zeros(table) + np.inf
         for at in range(0, table.shape[1], LANES):
             change = load_clipped(block, (i, at)) - load_clipped(block, (j, at))
-            residuals = load(table, (_RESIDUAL, at)) - step * change
+            residuals = load(table, (_RESIDUAL, at)) - (step * change + 0.0)  # the 0 stops a fused subtraction
             up = residuals + load(table, (_UP, at))
             highs, lows = maximum(highs, up), minimum(lows, residuals + load(table, (_DOWN, at)))
             store(table, (_RESIDUAL, at), residuals)

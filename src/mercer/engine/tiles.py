@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from mercer.engine.compiler import compiled, inlined
 from mercer.engine.formulas import formula_values, formula_values_and_slopes
@@ -33,6 +34,9 @@ class Tile(Pairs):
     @property
     def width(self) -> int:
         return self.left.shape[1]
+
+    def squared_distances(self, first: int | None = None) -> Array:
+        return cdist(self.left[:, :first], self.right[:, :first], "sqeuclidean").astype(self.left.dtype, copy=False)
 
     def inner_products(self) -> Array:
         return self.left @ self.right.T

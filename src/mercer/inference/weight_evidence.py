@@ -1,5 +1,7 @@
 """The marginal likelihood of y = Φ w + e, with w ~ N(0, s I) and e ~ N(0, σ² I), from one SVD."""
 
+from typing import Any
+
 import numpy as np
 from scipy.optimize import brentq
 
@@ -17,36 +19,39 @@ class WeightEvidence:
         # Rows that are fitted by necessity say nothing of the noise. An exact fit says that it is tiny.
         self._least_noise = (size / (freedom + 1) or 1.0) * (1e-28 if freedom > 0 else 1.0)
 
-    def _squares(self, ratio: float) -> float:
-        return self._rest + float(np.sum(self._scores**2 / (1 + ratio * self._sizes**2)))
+    def _squares(self, ratio: Any) -> Any:
+        return self._rest + (1 / (1 + np.multiply.outer(ratio, self._sizes**2))) @ self._scores**2
 
-    def log_likelihood(self, variance: float, noise: float) -> float:
-        determinant = np.log1p(variance / noise * self._sizes**2).sum() + self._freedom * np.log(2 * np.pi * noise)
-        return -float(determinant + self._squares(variance / noise) / noise) / 2
+    def log_likelihood(self, variance: Any, noise: Any) -> Any:
+        """Of numbers, or of each pair from two arrays."""
+        ratio = variance / noise
+        determinant = np.log1p(np.multiply.outer(ratio, self._sizes**2)).sum(axis=-1)
+        return -(determinant + self._freedom * np.log(2 * np.pi * noise) + self._squares(ratio) / noise) / 2
 
     def learn(self, variance: float | None, noise: float | None) -> tuple[float, float]:
         """The likeliest values of whichever are `None`. It is a search in s / σ², which may have several peaks."""
         if variance and noise:
             return variance, float(noise)
 
-        def both(log_ratio: float) -> tuple[float, float]:
-            ratio = float(np.exp(log_ratio))
+        def both(log_ratio: Any) -> tuple[Any, Any]:
+            ratio = np.exp(log_ratio)
             if variance:
                 return variance, variance / ratio
-            found = float(noise or max(self._squares(ratio) / (self._freedom or 1.0), self._least_noise))
+            found = noise or np.maximum(self._squares(ratio) / (self._freedom or 1.0), self._least_noise)
             return ratio * found, found
 
         def slope(log_ratio: float) -> float:
-            return self.log_likelihood(*both(log_ratio + 1e-3)) - self.log_likelihood(*both(log_ratio - 1e-3))
+            return self.log_likelihood(*both(log_ratio + np.array([1e-3, -1e-3]))) @ [1, -1]
 
         logs = -2 * np.log(self._sizes[self._sizes > 0]) if self._sizes.any() else np.zeros(1)
         if variance:  # the noise may have to explain all of y, however small the prior
             logs = np.append(logs, np.log(variance / max(self._squares(0.0), self._least_noise)))
         grid = np.arange(logs.min() - 20, logs.max() + 40, 0.5)
-        values = np.array([self.log_likelihood(*both(at)) for at in grid])
+        values = self.log_likelihood(*both(grid))
         best = grid[np.argmax(values > values.max() - 1e-9)]
         peaked = min(slope(best - 0.5), -slope(best + 0.5)) > 1e-10
-        return both(brentq(slope, best - 0.5, best + 0.5) if peaked else best)
+        variance, noise = map(float, both(brentq(slope, best - 0.5, best + 0.5) if peaked else best))
+        return variance, noise
 
     def posterior(self, variance: float, noise: float) -> tuple[Array, Array, Array]:
         """The mean of w, a root of its covariance, and a d such that the dual weights Φ d give that mean."""

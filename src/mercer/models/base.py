@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 
 from mercer.inputs import Schema
 from mercer.kernels import Kernel
@@ -78,6 +79,12 @@ def reusing(schema: Schema, solver: Solver | None, room: float = 5e8) -> Abstrac
 def derived(model: Any) -> set[str]:
     """The attributes that a model rebuilds on demand from its others."""
     return {name for name in vars(model) if isinstance(getattr(type(model), name, None), cached_property)}
+
+
+def require_fitted(model: Any) -> None:
+    """As scikit-learn's `check_is_fitted`, which takes a good part of the time of predicting one row."""
+    if not hasattr(model, "schema_"):
+        raise NotFittedError(f"This {type(model).__name__} is not fitted yet. Call fit first.")
 
 
 def forget_fit(model: Any) -> None:

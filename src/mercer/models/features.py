@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
 
 from mercer.engine.memory import require_memory
 from mercer.engine.progress import progress
@@ -16,7 +15,7 @@ from mercer.inference.spread import from_spread
 from mercer.inputs import Array, as_points, as_seed, as_weights
 from mercer.kernels import Kernel
 from mercer.kernels.base import read_points
-from mercer.models.base import Estimator, forget_fit, remember_columns
+from mercer.models.base import Estimator, forget_fit, remember_columns, require_fitted
 from mercer.models.summary import Facts, kernel_lines, summarize
 from mercer.solvers.inducing import Features, choose_centres
 from mercer.spaces.functions import Expansion, Function
@@ -42,7 +41,7 @@ class _Approximation(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
     def _at(self, points: Array) -> Array: ...
 
     def transform(self, X: Any) -> Array:
-        check_is_fitted(self, "kernel_")
+        require_fitted(self)
         points = as_points(X, self.schema_, type(self).__name__)[0]
         what = f"Making {self._n_features_out:,} features of {len(points):,} rows"
         require_memory(8 * len(points) * self._n_features_out, what, "Transform fewer rows at a time.")
@@ -50,7 +49,7 @@ class _Approximation(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
 
     def summary(self) -> str:
         """The kernel, and the number of features."""
-        check_is_fitted(self, "kernel_")
+        require_fitted(self)
         facts: Facts = {"Kernel": kernel_lines(self.kernel_), "Features": f"{self._n_features_out:,}"}
         return summarize(self, type(self).__name__, "", facts)
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import column_or_1d
 
 from mercer.engine.memory import require_memory
 from mercer.engine.progress import progress
@@ -16,7 +16,7 @@ from mercer.kernels import Feature
 from mercer.kernels.base import read_points
 from mercer.kernels.parameters import check_positive
 from mercer.linalg.least_squares import centred_triangle
-from mercer.models.base import Estimator, forget_fit, remember_columns
+from mercer.models.base import Estimator, forget_fit, remember_columns, require_fitted
 from mercer.models.summary import Facts, counted, summarize
 from mercer.spaces.functions import Expansion, Function
 from mercer.stats.intervals import normal_intervals
@@ -73,7 +73,7 @@ class BayesianLinearModel(RegressorMixin, Estimator):
         self._means, self._level = means[:-1], float(means[-1])
         self._level_sd = bool(self.fit_intercept) * float(np.sqrt(self.noise_ / weights.sum()))
         self.kernel_ = self._kernel = kernel.having(variance=variance, whiten=root if np.ndim(root) else False)
-        self.log_marginal_likelihood_ = evidence.log_likelihood(variance, self.noise_)
+        self.log_marginal_likelihood_ = float(evidence.log_likelihood(variance, self.noise_))
         self._train, self._weights, self.target_names_ = points.copy(), weights, names
         return self
 
@@ -144,7 +144,7 @@ class BayesianLinearModel(RegressorMixin, Estimator):
 
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False, latent: bool = False) -> Any:
         """The posterior mean, and on request the sd or covariance of new observations. `latent` leaves out noise."""
-        check_is_fitted(self)
+        require_fitted(self)
         if return_std and return_cov:
             raise ValueError("Ask for return_std or return_cov, not both.")
         centred = self._kernel.raw(as_points(X, self.schema_, type(self).__name__)[0]).reshape(-1, len(self.coef_))
@@ -166,7 +166,7 @@ class BayesianLinearModel(RegressorMixin, Estimator):
 
     def summary(self) -> str:
         """The prior, the noise, and each coefficient's posterior mean and sd."""
-        check_is_fitted(self)
+        require_fitted(self)
         names, prior = (
             self.names_,
             "a variance for each weight" if np.ndim(self.prior_) else f"variance {self.prior_:.4g}",
@@ -186,7 +186,7 @@ class BayesianLinearModel(RegressorMixin, Estimator):
 
     def sample_functions(self, n: int | None = None, random_state: Any = None) -> Function:
         """A posterior draw, as a function that can be called anywhere. With `n`, it has a column for each draw."""
-        check_is_fitted(self)
+        require_fitted(self)
         rng, kernel, means = np.random.default_rng(as_seed(random_state)), self._kernel, self._means
         shape = () if n is None else (as_draw_count(n),)
         weights = (self.coef_ + rng.standard_normal((*shape, len(means))) @ self._spread.T).T

@@ -109,7 +109,9 @@ class WorkingSets:
             else:
                 chosen = _next_set(chosen[up[chosen] == down[chosen]], size, up, down, rising, falling)
                 goal = max(0.9 * tolerance, _ROUND_GAIN * violation)
-            centred = residuals[chosen] - np.median(residuals[chosen])  # for single precision's sake
+            centred = residuals[chosen]
+            if cache is not self.exact:  # for single precision's sake
+                centred -= np.median(centred)
             new = self._solve_block(dual.subset(chosen), cache.block(chosen), beta[chosen], centred, goal)
             moved = new != beta[chosen]
             residuals -= cache.product(chosen[moved], (new - beta[chosen])[moved])

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
-from sklearn.utils.validation import check_is_fitted
 
 from mercer.domains import Box, Grid
 from mercer.domains.base import as_columns, describe_columns
@@ -18,7 +17,7 @@ from mercer.inputs import Array, Schema, as_draw_count, as_points, as_row_values
 from mercer.kernels import Constant, Gneiting, Kernel, Learn, Matern, Nonstationary, Power, Product, Sum
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import check_positive, show
-from mercer.models.base import Estimator, as_kernel, forget_fit, remember_columns
+from mercer.models.base import Estimator, as_kernel, forget_fit, remember_columns, require_fitted
 from mercer.models.cox.covariates import as_covariates, covariate_at
 from mercer.models.cox.windows import Cells, Window
 from mercer.models.gp import GPRegressor
@@ -141,7 +140,7 @@ class CoxProcess(Estimator):
 
     @property
     def _fitted(self) -> GPRegressor:
-        check_is_fitted(self)
+        require_fitted(self)
         return self.regressor_
 
     @property
@@ -162,7 +161,7 @@ class CoxProcess(Estimator):
 
     @property
     def names_(self) -> list[str]:
-        check_is_fitted(self)
+        require_fitted(self)
         return ["Intercept", *self._covariates]
 
     @property
@@ -220,7 +219,7 @@ class CoxProcess(Estimator):
 
     def score(self, X: Any, y: None = None) -> float:
         """Σ log λ(xᵢ) − ∫ λ at the posterior mean: the log likelihood of another pattern in the same window."""
-        check_is_fitted(self)
+        require_fitted(self)
         _require_inside(as_columns(X, self.schema_, "CoxProcess")[0], self._cells.window, self.schema_)
         return float(np.log(self.predict(X)).sum()) - self.expected_count()
 
@@ -246,7 +245,7 @@ class CoxProcess(Estimator):
 
     def _cells_over(self, region: Any, times: Box | None) -> Cells:
         """As fine as the fitted cells, and finer in a small region."""
-        check_is_fitted(self)
+        require_fitted(self)
         if region is None and times is None:
             return self._cells
         window = Window(self.window_ if region is None else region, self._times if times is None else times)

@@ -8,12 +8,12 @@ from scipy.optimize import minimize_scalar
 from scipy.special import boxcox, inv_boxcox, ndtri, roots_hermitenorm
 from sklearn.base import RegressorMixin, clone
 from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import column_or_1d
 
 from mercer.engine.progress import progress
 from mercer.inputs import Array, as_targets, as_weights, quietly, target_names
 from mercer.kernels.base import read_points
-from mercer.models.base import Estimator, forget_fit, remember_columns
+from mercer.models.base import Estimator, forget_fit, remember_columns, require_fitted
 from mercer.models.gp.regressor import GPRegressor
 from mercer.spaces.functions import Expansion
 from mercer.stats.scores import require_level
@@ -71,7 +71,7 @@ class BoxCoxGP(RegressorMixin, Estimator):
 
     @property
     def function_(self) -> Expansion:
-        check_is_fitted(self)
+        require_fitted(self)
         return self.regressor_.function_
 
     def predict(self, X: Any, return_std: bool = False, *, latent: bool = False) -> Any:
@@ -112,12 +112,12 @@ class BoxCoxGP(RegressorMixin, Estimator):
 
     def sample(self, X: Any, n: int | None = None, random_state: Any = None, *, latent: bool = True) -> Array:
         """Joint draws in the units of y, as in `GPRegressor.sample`."""
-        check_is_fitted(self)
+        require_fitted(self)
         return self._back(self.regressor_.sample(X, n, random_state, latent=latent))
 
     def summary(self) -> str:
         """The transformation, and the summary of the model of z."""
-        check_is_fitted(self)
+        require_fitted(self)
         name = (self.target_names_ or ["y"])[0]
         ratio = name if self.scale_ == 1 else f"({name} / {self.scale_:.4g})"
         z = f"({ratio}^{self.power_:.3g} - 1) / {self.power_:.3g}" if self.power_ else f"log {ratio}"
@@ -125,7 +125,7 @@ class BoxCoxGP(RegressorMixin, Estimator):
         return f"{self.regressor_.summary()}\nTarget          {z}, with the power {origin}"
 
     def _normal(self, X: Any, latent: bool) -> tuple[Array, Array]:
-        check_is_fitted(self)
+        require_fitted(self)
         return self.regressor_.predict(X, return_std=True, latent=latent)
 
     def _back(self, z: Array) -> Array:

@@ -6,14 +6,13 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
 
 from mercer.engine.progress import progress
 from mercer.inference.likelihoods import Bernoulli
 from mercer.inputs import Array, as_points, as_weights, target_names
 from mercer.kernels import Kernel
 from mercer.kernels.base import read_points
-from mercer.models.base import Estimator, forget_fit, remember_columns
+from mercer.models.base import Estimator, forget_fit, remember_columns, require_fitted
 from mercer.models.gp.regressor import GPRegressor
 from mercer.models.labels import as_classes
 from mercer.models.summary import title
@@ -76,7 +75,7 @@ class GPClassifier(ClassifierMixin, Estimator):
         return self
 
     def predict_log_proba(self, X: Any) -> Array:
-        check_is_fitted(self)
+        require_fitted(self)
         as_points(X, self.schema_, type(self).__name__)  # so that errors name this model
         chances = np.column_stack([fit.predict(X) for fit in self.estimators_])
         return _pooled(chances if chances.shape[1] > 1 else np.hstack([1 - chances, chances]), self.power_)
@@ -91,7 +90,7 @@ class GPClassifier(ClassifierMixin, Estimator):
 
     def summary(self) -> str:
         """That of each process."""
-        check_is_fitted(self)
+        require_fitted(self)
         others = self.classes_[0] if len(self.estimators_) == 1 else "the rest"
         pairs = zip(self.classes_[-len(self.estimators_) :], self.estimators_, strict=True)
         parts = [f"Class {label} against {others}: {fit.summary()}" for label, fit in pairs]
@@ -111,7 +110,7 @@ class GPClassifier(ClassifierMixin, Estimator):
         return float(np.mean(self._of_each("log_marginal_likelihood_")))
 
     def _of_each(self, name: str) -> Any:
-        check_is_fitted(self)
+        require_fitted(self)
         values = [getattr(fit, name) for fit in self.estimators_]
         return values if len(values) > 1 else values[0]
 

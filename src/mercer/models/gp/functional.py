@@ -6,14 +6,13 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from mercer.engine.progress import progress
 from mercer.engine.threads import own_threads
 from mercer.inference.readings import ReadingEvidence
 from mercer.inputs import Array, Schema, as_seed, warn
 from mercer.kernels import Constant, Kernel, Matern
-from mercer.models.base import Estimator, as_kernel, derived, forget_fit, remember_columns
+from mercer.models.base import Estimator, as_kernel, derived, forget_fit, remember_columns, require_fitted
 from mercer.models.gp.fitting import JITTERS, with_jitter
 from mercer.models.gp.readings import Entry, atoms_of, learn, noises_of, require_informative, values_of, with_noises
 from mercer.models.gp.regressor import GPRegressor
@@ -102,7 +101,7 @@ class FunctionalGP(Estimator):
 
     def condition(self, functionals: Any, values: Any, noise: Any = 0.0) -> Self:
         """A new model that also knows these readings, with the same kernel. `noise=None` learns theirs."""
-        check_is_fitted(self)
+        require_fitted(self)
         with progress("Conditioning"), own_threads():
             return _snapshot(self)._observe(Entry.listed(functionals, values, noise))
 
@@ -163,7 +162,7 @@ class FunctionalGP(Estimator):
     @cached_property
     def function_(self) -> Expansion:
         """The posterior mean, as a function."""
-        check_is_fitted(self)
+        require_fitted(self)
         if not (found := self._conditioned):
             return self._earlier_mean
         atoms, trend = self._atoms, self._trend
@@ -178,7 +177,7 @@ class FunctionalGP(Estimator):
 
         These are of the function itself, without noise.
         """
-        check_is_fitted(self)
+        require_fitted(self)
         if return_std and return_cov:
             raise ValueError("Ask for return_std or return_cov, not both.")
         with progress("Predicting"), own_threads():
@@ -191,7 +190,7 @@ class FunctionalGP(Estimator):
 
     def summary(self) -> str:
         """The kernel, and the noise of each functional's readings."""
-        check_is_fitted(self)
+        require_fitted(self)
         count = sum(len(one.values) for one in self._readings) + (len(self._base._rows) if self._base else 0)
         noises = ", ".join(f"{np.mean(noise):.4g}" for noise in self.noise_)
         facts: Facts = {"Kernel": kernel_lines(self.kernel_), "Noise": f"mean variance by functional: {noises}"}
@@ -211,7 +210,7 @@ class FunctionalGP(Estimator):
 
 def condition(gp: GPRegressor, functionals: Any, values: Any, noise: Any) -> FunctionalGP:
     """What `GPRegressor.condition` does."""
-    check_is_fitted(gp)
+    require_fitted(gp)
     model = FunctionalGP(gp.kernel_, noise=noise, trend=gp.trend, random_state=gp.random_state)
     with progress("Conditioning"), own_threads():
         return model._extend(gp, Entry.listed(functionals, values, noise))

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
 
 from mercer.engine.progress import progress
 from mercer.inference.spread import free_origin, from_spread
@@ -14,7 +13,7 @@ from mercer.kernels import Kernel, Linear
 from mercer.kernels.base import read_points
 from mercer.linalg.eigen import stable_signs
 from mercer.models.backends import on_its_backend
-from mercer.models.base import Estimator, forget_fit, remember_columns
+from mercer.models.base import Estimator, forget_fit, remember_columns, require_fitted
 from mercer.models.pca.preimages import nearest_points
 from mercer.models.summary import Facts, counted, fixed_values, kernel_lines, listed, summarize
 from mercer.solvers.components import Components, principal_components
@@ -91,7 +90,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return scores * signs
 
     def transform(self, X: Any) -> Array:
-        check_is_fitted(self)
+        require_fitted(self)
         return self.function_.at(as_points(X, self.schema_, type(self).__name__)[0])
 
     def inverse_transform(self, scores: Any) -> Any:
@@ -100,7 +99,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         The search is local, from the best training row. Dates come back as days since 1970. A column
         of objects keeps that row's, and then the points come back in the form in which they were given.
         """
-        check_is_fitted(self)
+        require_fitted(self)
         scores, found = as_points(scores)[0], self.solution_
         if scores.shape[1] != len(self.eigenvalues_):
             raise ValueError(f"There are {len(self.eigenvalues_)} components, but {scores.shape[1]} columns of scores.")
@@ -114,7 +113,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def summary(self) -> str:
         """The kernel, each component's share of the variance, and the method."""
-        check_is_fitted(self)
+        require_fitted(self)
         error = self.eigenvalue_error_
         facts: Facts = {
             "Kernel": kernel_lines(self.kernel_),
@@ -126,12 +125,12 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     @property
     def function_(self) -> Expansion:
-        check_is_fitted(self)
+        require_fitted(self)
         return self._expansion(self.solution_.weights, lambda X, means=self.mean_scores_: np.tile(-means, (len(X), 1)))
 
     @property
     def components_(self) -> list[Expansion]:
-        check_is_fitted(self)
+        require_fitted(self)
         together = self._expansion(self.solution_.weights)
         return [together[at] for at in range(self._n_features_out)]
 

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from mercer.engine.evaluator import Evaluator
 from mercer.engine.memory import require_memory
@@ -17,7 +17,7 @@ from mercer.engine.threads import own_threads, spans
 from mercer.inputs import Array, Schema, as_points, as_seed, warn
 from mercer.kernels import Kernel, Linear
 from mercer.kernels.base import read_points
-from mercer.models.base import Estimator, as_solver, forget_fit, remember_columns, reusing
+from mercer.models.base import Estimator, as_solver, forget_fit, remember_columns, require_fitted, reusing
 from mercer.models.summary import Facts, counted, fixed_values, kernel_lines, summarize
 from mercer.models.svm.examples import Examples
 from mercer.solvers import Dense, LowRank, Solver
@@ -66,6 +66,7 @@ class SupportVectorMachine(Estimator, ABC):
             raise
         # Only the objects that prediction needs are kept.
         remember_columns(self, schema.holding(np.vstack([self._support_points, *(one.points for one in self.parts_)])))
+        self._bound_kernel  # noqa: B018  (now, so that predicting leaves the model as it is)
 
     def _keep(
         self,
@@ -120,20 +121,20 @@ class SupportVectorMachine(Estimator, ABC):
 
     @property
     def support_vectors_(self) -> Any:
-        check_is_fitted(self)
+        require_fitted(self)
         return self.schema_.shown(self._support_points)
 
     @property
     def coef_(self) -> Array:
         """Under `Linear`, each machine's slope in each column."""
-        if not isinstance(kernel := self._bound_kernel(), Linear):
+        if not isinstance(kernel := self._bound_kernel, Linear):
             raise AttributeError("Only the kernel Linear() has coef_. For others, use function_.gradient(points).")
         return _sums(kernel, self.parts_, len(self.intercept_), np.eye(self.schema_.width)).T
 
     @property
     def function_(self) -> Expansion:
         """f + b. With more than two classes it has a column for each pair."""
-        kernel, single = self._bound_kernel(), len(self.intercept_) == 1
+        kernel, single = self._bound_kernel, len(self.intercept_) == 1
         points = np.concatenate([self._support_points[:0], *(part.points for part in self.parts_)])
         require_memory(8 * len(points) * len(self.intercept_), "function_", "Use decision_function, which needs less.")
         weights, start = np.zeros((len(points), len(self.intercept_))), 0
@@ -149,13 +150,14 @@ class SupportVectorMachine(Estimator, ABC):
             lambda X: _sums(kernel, parts, len(intercepts), X),
         )
 
+    @cached_property
     def _bound_kernel(self) -> Kernel:
-        check_is_fitted(self)
+        require_fitted(self)
         return self.kernel_.bind(self.schema_, self._support_points)
 
     def _evaluate(self, X: Any, finish: Callable[[Array], Array] = lambda values: values[:, 0]) -> Array:
         """`finish` of every machine's f + b, for as many rows at a time as memory likes."""
-        kernel, count = self._bound_kernel(), len(self.intercept_)
+        kernel, count = self._bound_kernel, len(self.intercept_)
         X = as_points(X, self.schema_, type(self).__name__)[0]
         with progress("Predicting") as tick, own_threads():
             results = []
@@ -166,7 +168,7 @@ class SupportVectorMachine(Estimator, ABC):
 
     def summary(self) -> str:
         """The kernel, the settings, and how well the problem was solved."""
-        check_is_fitted(self)
+        require_fitted(self)
         method = "the exact dual, by working sets"
         if not self.solver_.exact:
             method = (

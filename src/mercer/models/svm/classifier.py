@@ -1,5 +1,6 @@
 """Support vector classification."""
 
+from functools import lru_cache
 from itertools import combinations
 from typing import Any, Literal, Self
 
@@ -8,11 +9,11 @@ from scipy.sparse import csr_array
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from mercer.engine.memory import require_memory
 from mercer.inputs import Array, as_weights, target_names
 from mercer.kernels import Kernel
+from mercer.models.base import require_fitted
 from mercer.models.labels import as_classes
 from mercer.models.svm.base import require_number
 from mercer.models.svm.penalised import PenalisedMachine
@@ -124,7 +125,7 @@ class SVC(ClassifierMixin, PenalisedMachine):
 
         By class, it is the votes plus a fraction that grows with the margins. By pair, it is positive for the first.
         """
-        check_is_fitted(self)
+        require_fitted(self)
         if len(self.classes_) == 2:
             return self._evaluate(X)
         return self._evaluate(X, self._scores if self.decision_function_shape == "ovr" else np.ascontiguousarray)
@@ -132,7 +133,7 @@ class SVC(ClassifierMixin, PenalisedMachine):
     @available_if(_calibrated)
     def predict_proba(self, X: Any) -> Array:
         """A column for each of `classes_`. Near a boundary, the likeliest class may differ from `predict`."""
-        check_is_fitted(self)
+        require_fitted(self)
         if not hasattr(self, "sigmoids_"):
             raise ValueError("This SVC was fitted with probability=False. Fit it again to get probabilities.")
 
@@ -162,6 +163,7 @@ def _opponents(classes: int) -> list[tuple[int, int]]:
     return [(1, 0)] if classes == 2 else list(combinations(range(classes), 2))
 
 
+@lru_cache(4)
 def _signs(classes: int) -> Any:
     """A sparse matrix of each class's sign in each machine."""
     sides = np.array(_opponents(classes))
