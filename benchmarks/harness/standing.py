@@ -49,7 +49,7 @@ class Standing:
             return {"problem": "crashed"}
 
     def _clock(self):
-        return sum(self._process.cpu_times()[:2]) if self._one_core else time.perf_counter()
+        return sum(self._process.cpu_times()[:4]) if self._one_core else time.perf_counter()
 
     def _start(self):
         self._pipe, theirs = self._context.Pipe()
@@ -74,7 +74,7 @@ def _serve(pipe, one_core):
         while True:
             prepare, args = pipe.recv()
             try:
-                result = _time(*prepare(*args), pipe, time.process_time if one_core else time.perf_counter)
+                result = _time(*prepare(*args), pipe, _processor_time if one_core else time.perf_counter)
             except Exception as error:
                 traceback.print_exc(limit=-3)
                 result = {"problem": f"{type(error).__name__}: {error}".splitlines()[0][:60]}
@@ -98,3 +98,8 @@ def _time(work, judge, pipe, clock):
             taken = clock() - start
             best, spent = min(best, taken), spent + taken
     return {"seconds": best, "figure": float(judge(outcome))}
+
+
+def _processor_time():
+    """That of this process, and of the children that it has waited for."""
+    return time.process_time() + sum(os.times()[2:4])

@@ -41,7 +41,8 @@ class Result:
 def sweep(selected, patience, one_core):
     """A result for each (name, rows). A peer gets `patience` times Mercer's time, within the caps."""
     if one_core:
-        os.environ.update({f"{pool}_NUM_THREADS": "1" for pool in ("OMP", "OPENBLAS", "MKL", "RAYON")})
+        limits = [f"{pool}_NUM_THREADS" for pool in ("OMP", "OPENBLAS", "MKL", "RAYON")]
+        os.environ.update(dict.fromkeys([*limits, "LOKY_MAX_CPU_COUNT"], "1"))
     with Standing(job_modules(), one_core) as process:
         results = [Result(name, rows, _measure(process, name, MERCER, rows, MERCER_CAP)) for name, rows in selected]
     for library in dict.fromkeys(library for name, _ in selected for library in all_jobs()[name].sides):

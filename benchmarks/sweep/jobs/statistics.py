@@ -111,7 +111,8 @@ def numpy_hsic(d):
 
 TESTED = {"sizes": SQUARE, "growth": 2}
 job("mmd-test", data.flights, p_value, kernel_test(mercer.mmd_test, 0), numpy(numpy_mmd, DENSE_ROWS), **TESTED)
-job("hsic-test", data.flights, p_value, kernel_test(mercer.hsic_test, 1), numpy(numpy_hsic, 5_000), **TESTED)
+hsic = kernel_test(mercer.hsic_test, 1), numpy(numpy_hsic)
+job("hsic-test", data.flights, p_value, *hsic, sizes=(100, 1_000, 3_000), growth=2)
 
 EDGES = np.linspace(0, 1.5, 16)
 
