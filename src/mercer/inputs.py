@@ -271,11 +271,20 @@ def _frame_points(frame: Any, like: Schema | None, objects: bool) -> tuple[Array
     if repeated := [label for label, count in Counter(labels).items() if count > 1]:
         raise ValueError(f"X has more than one column named {repeated[0]!r}. Give each its own name.")
     named = all(isinstance(label, str) for label in labels)
+    names = tuple(labels) if named else None
+    if (not like or (like.names == names and not like.objects)) and _all_numbers(frame):
+        # Taking a frame apart costs more than a small prediction does.
+        return np.array(frame.to_numpy(float), order="C"), Schema(names, (False,) * len(labels))
     if named and like and like.names:
         labels = [labels[at] for at in Schema(tuple(labels), (False,) * len(labels)).positions(like.names)]
     if not labels:
         return np.empty((len(frame), 0)), Schema(None, ())
     return _joined([frame[label] for label in labels], tuple(labels) if named else None, like, objects)
+
+
+def _all_numbers(frame: Any) -> bool:
+    """Whether this is a pandas frame of NumPy's numbers."""
+    return hasattr(frame, "iloc") and all(isinstance(one, np.dtype) and one.kind in "biuf" for one in frame.dtypes)
 
 
 def _object_columns(X: Any, like: Schema | None) -> list[Any] | None:
