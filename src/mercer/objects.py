@@ -128,6 +128,13 @@ def holders(codes: NDArray[Any]) -> list[_Entry]:
     return [entry for code in np.unique(codes).tolist() if (entry := _entries.get(code))]
 
 
+def all_objects() -> Collection:
+    """Those that can be looked up now. Where this is unpickled, they can be too."""
+    with _lock:
+        values = [entry.value for entry in _entries.values()]
+    return Collection("any", values, len(values))
+
+
 def is_sequence(cell: Any) -> bool:
     return isinstance(cell, list | tuple) or bool(getattr(cell, "shape", ()))
 

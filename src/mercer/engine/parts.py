@@ -1,11 +1,13 @@
 """Work on the partitions of a job, wherever they are: here, or on the workers of a cluster."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import ceil
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from mercer.engine.backend import replaceable
+from mercer.engine.threads import spans
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
@@ -20,11 +22,15 @@ class Parts(Generic[Part]):
     def __len__(self) -> int:
         return len(self.items)
 
-    def map(self, work: Callable[[Part], Result]) -> "Parts[Result]":
+    def map(self, work: Callable[..., Result], *beside: Sequence[Any]) -> "Parts[Result]":
         """Results that stay where they are. A cluster works them out for each use, unless they are `kept`."""
-        return Parts(map(work, self.items))
+        return Parts(map(work, self.items, *beside))
 
     def kept(self) -> "Parts[Part]":
+        return self
+
+    def kept_if_room(self) -> "Parts[Part]":
+        """If they fit in memory with plenty to spare."""
         return self
 
     def ask(self, work: Callable[[Part, Any], Result], questions: Mapping[int, Any]) -> list[Result]:
@@ -53,11 +59,18 @@ def total(*terms: Any) -> Any:
 
 @replaceable("part_count")
 def part_count(pairs: float) -> int:
-    """How many partitions suit a job that takes as long as so many kernel values. With 1, it stays here."""
-    return 1
+    """How many partitions suit a job that takes as long as so many kernel values. With 0, it stays here."""
+    return 0
 
 
 @replaceable("spread")
 def spread(items: list[Part]) -> Parts[Part]:
     """Send each partition to where it will be worked on, once."""
     return Parts(items)
+
+
+def divided(rows: Any, pairs: float) -> Parts[Any]:
+    """Some rows as one partition here, or as many as a back end likes for a job of this size."""
+    if not (count := part_count(pairs)):
+        return Parts([rows])
+    return spread([rows[span] for span in spans(len(rows), ceil(len(rows) / count))])

@@ -20,9 +20,12 @@ _HEIGHT, _WIDTH = 256, 512
 class SymmetricProduct:
     name = "direct sums"
 
-    def __init__(self, kernel: PairFunction, points: Any, dtype: Any = np.float64, keep: bool = True) -> None:
-        self.kernel, self.points, self._dtype = kernel, as_precision(points, dtype), dtype
-        self._strips = spans(count(points), _HEIGHT)[::-1]
+    def __init__(
+        self, kernel: PairFunction, points: Any, dtype: Any = np.float64, keep: bool = True, share: slice = slice(None)
+    ) -> None:
+        """With a `share` of the strips of rows, it gives only their terms of the product."""
+        self.kernel, self.points, self.dtype, self.keep = kernel, as_precision(points, dtype), dtype, keep
+        self._strips = spans(count(points), _HEIGHT)[::-1][share]
         self._kept_rows = np.sqrt(2 * cache_budget() / np.dtype(dtype).itemsize) if keep else 0
         if self._kept_rows < count(points) / 2:  # a quarter of the tiles would not repay their memory
             self._kept_rows = 0
@@ -32,19 +35,19 @@ class SymmetricProduct:
     def __matmul__(self, vectors: Array) -> Array:
         # Scaling keeps any units within single precision's range.
         sizes = np.abs(vectors).max(axis=0) + 1e-300
-        scaled = np.ascontiguousarray(vectors / sizes, self._dtype)
+        scaled = np.ascontiguousarray(vectors / sizes, self.dtype)
         return sizes * thread_sum(lambda rows: self._strip_product(rows, scaled), self._strips)
 
     def _strip_product(self, rows: slice, vectors: Array) -> Array:
         """What the tiles of these rows, up to the diagonal, and their mirror images add to the product."""
-        out = np.zeros(vectors.shape, self._dtype)
+        out = np.zeros(vectors.shape, self.dtype)
         if rows.start in self._kept:
             _add_both_ways(self._kept[rows.start], rows, slice(0, rows.stop), vectors, out)
             return out.astype(float, copy=False)
         left, keep = take(self.points, rows), rows.stop <= self._kept_rows
-        strip = np.empty((rows.stop - rows.start, rows.stop if keep else 0), self._dtype)
+        strip = np.empty((rows.stop - rows.start, rows.stop if keep else 0), self.dtype)
         for columns in (*spans(rows.start, _WIDTH), rows):
-            tile = self.kernel.values(CompiledTile(left, take(self.points, columns))).astype(self._dtype, copy=False)
+            tile = self.kernel.values(CompiledTile(left, take(self.points, columns))).astype(self.dtype, copy=False)
             if columns is rows:
                 tile *= 0.5  # it is its own mirror image
             _add_both_ways(tile, rows, columns, vectors, out)

@@ -1,12 +1,14 @@
 """The leading eigenfunctions of a sample's covariance in an RKHS, at any number of rows."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from mercer.engine.gram import Gram
 from mercer.engine.memory import require_memory
-from mercer.engine.pairs import take
+from mercer.engine.parts import Parts, divided
 from mercer.engine.progress import tick
 from mercer.engine.symmetric import SymmetricProduct
 from mercer.engine.threads import own_threads, spans, thread_sum
@@ -18,6 +20,7 @@ from mercer.solvers.inducing import Features, choose_centres
 _MOST_DENSE_ROWS, _MOST_CHEAP_ROWS, _MOST_EXACT_ROWS = 600, 5000, 50_000
 _MOST_ROWS_OF_LAST_RESORT, _MOST_LAPACK_ROWS = 150_000, 10_000
 _PROBE_ROWS, _RANKS = 12_000, (500, 1500, 4000)
+_PASSES = 4  # over the rows, typically
 _GOAL, _ACCEPTABLE = 1e-4, 1e-3
 
 
@@ -37,28 +40,36 @@ class Components:
     """An estimate of the largest relative error of an eigenvalue."""
 
 
-def principal_components(kernel: Kernel, X: Array, count: int, center: bool, seed: int) -> tuple[Components, Array]:
-    """The components, and their values at X."""
+def principal_components(
+    kernel: Kernel, X: Array, count: int, center: bool, seed: int, whole: Parts[Array] | None = None
+) -> tuple[Components, Array]:
+    """The components, and their values at X. They are those of the `whole`, if X is only a sample of that."""
     with own_threads():
         _require_definite(kernel, X)
-        if len(X) <= _MOST_DENSE_ROWS:
+        if len(X) <= _MOST_DENSE_ROWS and whole is None:
             return _dense(kernel, X, count, center)
         if count <= len(X) / 12:
-            return _few_of_many(kernel, X, count, center, seed)
+            return _few_of_many(kernel, X, count, center, seed, whole)
+    if whole is not None:
+        raise ValueError(f"Rows in partitions give at most {len(X) // 12:,} components. Set n_components.")
     return _dense(kernel, X, count, center)  # large enough for LAPACK's own threads
 
 
-def _few_of_many(kernel: Kernel, X: Array, count: int, center: bool, seed: int) -> tuple[Components, Array]:
+def _few_of_many(
+    kernel: Kernel, X: Array, count: int, center: bool, seed: int, whole: Parts[Array] | None
+) -> tuple[Components, Array]:
     size = 8 * min(len(X), _MOST_ROWS_OF_LAST_RESORT) * (600 + 20 * count) + 32 * len(X) * count
     require_memory(size, f"Finding {count:,} components of {len(X):,} rows", "Ask for fewer components.")
-    if len(X) <= _MOST_EXACT_ROWS:
+    if len(X) <= _MOST_EXACT_ROWS and whole is None:
         found = _exact(kernel, X, count, center, seed)
     else:
         features, start, error = _probe(kernel, X, count, center, seed)
-        if error > _GOAL and len(X) <= _MOST_ROWS_OF_LAST_RESORT:
+        if error > _GOAL and len(X) <= _MOST_ROWS_OF_LAST_RESORT and whole is None:
             found = _exact(kernel, X, count, center, seed)
         else:
-            found = _streamed(features, X, start, count, center, error)
+            parts = whole or divided(X, _PASSES * len(X) * features.rank)
+            streamed = _streamed(features, parts.map(kernel.embed), start, count, center, error)
+            found = streamed, kernel.gram(X, streamed.points) @ streamed.weights
     if (error := found[0].error) > _ACCEPTABLE:
         warn(
             f"The eigenvalues are only good to about {error:.2%}, as this kernel spreads the variance over very many "
@@ -115,7 +126,7 @@ def _approximation(features: Features, X: Array, center: bool) -> Nystrom:
 
 def _probe(kernel: Kernel, X: Array, count: int, center: bool, seed: int) -> tuple[Features, Array, float]:
     """Enough centres, as an exact product on a sample of the rows shows; a start for the axes; and the error."""
-    sample = X[np.random.default_rng([seed, 1]).choice(len(X), _PROBE_ROWS, replace=False)]
+    sample = X[np.random.default_rng([seed, 1]).choice(len(X), min(_PROBE_ROWS, len(X)), replace=False)]
     for rank in _RANKS:
         tick(f"trying {rank} centres")
         features = Features(kernel, choose_centres(X, kernel, rank + count, 0.0, seed)[0])
@@ -129,23 +140,17 @@ def _probe(kernel: Kernel, X: Array, count: int, center: bool, seed: int) -> tup
 
 
 def _streamed(
-    features: Features, X: Array, start: Array, count: int, center: bool, error: float
-) -> tuple[Components, Array]:
-    """Within the span of the centres, by passes over the rows that keep nothing of them."""
-    kernel, by_centre, rows = features.kernel, features.by_centre(np.eye(features.width)), len(X)
-    points, centres = kernel.embed(X), kernel.embed(features.centres)
-    mean_row = Gram(kernel, centres, points) @ np.full(rows, 1 / rows)
-    chunks = spans(rows, max(2**18 // (features.rank + 1), 64))
+    features: Features, parts: Parts[Any], start: Array, count: int, center: bool, error: float
+) -> Components:
+    """Within the span of the centres, by passes over the embedded points that keep nothing of them."""
+    kernel, by_centre = features.kernel, features.by_centre(np.eye(features.width))
+    centres = kernel.embed(features.centres)
+    rows, sums = parts.sum(partial(_kernel_sums, kernel, centres))
+    mean_row = sums / rows
 
     def scatter(axes: Array) -> Array:
         weights = by_centre @ axes
-        means = center * (mean_row @ weights)
-
-        def part(chunk: slice) -> Array:
-            cross = kernel.values(Gram(kernel, take(points, chunk), centres, whole=rows).tile(slice(None), slice(None)))
-            return cross.T @ (cross @ weights - means)
-
-        return by_centre.T @ thread_sum(part, chunks)
+        return by_centre.T @ parts.sum(partial(_scatter, kernel, centres, weights, center * (mean_row @ weights)))
 
     bound = Nystrom(np.empty((features.width, 0)), scatter, center=False)
     gain = bound.refine(count, 1e-5, start, np.random.default_rng(0)) if start.size else 0.0
@@ -153,4 +158,20 @@ def _streamed(
     weights = by_centre @ (bound.scores(axes) / np.sqrt(np.where(values > 0, values, 1.0)))
     mean = mean_row @ by_centre
     facts = by_centre @ mean, mean @ mean, f"{features.rank} centres", error + gain
-    return Components(features.centres, weights, values, *facts), Gram(kernel, points, centres) @ weights
+    return Components(features.centres, weights, values, *facts)
+
+
+def _kernel_sums(kernel: Kernel, centres: Any, points: Any) -> tuple[int, Array]:
+    gram = Gram(kernel, centres, points)
+    return gram.shape[1], gram @ np.ones(gram.shape[1])
+
+
+def _scatter(kernel: Kernel, centres: Any, weights: Array, means: Array, points: Any) -> Array:
+    """Kᵀ (K weights − means), for the kernel matrix K of the points and the centres."""
+    gram = Gram(kernel, points, centres, compiled=True)
+
+    def part(rows: slice) -> Array:
+        cross = kernel.values(gram.tile(rows, slice(None)))
+        return cross.T @ (cross @ weights - means)
+
+    return thread_sum(part, spans(gram.shape[0], max(2**18 // (gram.shape[1] + 1), 64)))

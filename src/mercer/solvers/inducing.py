@@ -54,12 +54,15 @@ class Features:
     Φ is padded with zero columns to `width`, a whole number of vectors.
     """
 
-    def __init__(self, kernel: Kernel, centres: Array) -> None:
-        root, kept = semidefinite_root(kernel.gram(centres).dense(), 1e-12)
-        self.kernel, self.centres, self.rank, self.width = kernel, centres[kept], len(kept), padded(len(kept))
-        self._inverse = root[kept].copy()
-        if self.rank:
-            blas.invert_triangle(self._inverse)
+    def __init__(self, kernel: Kernel, centres: Array, inverse: Array | None = None) -> None:
+        """`inverse` is L⁻¹, with the `centres` that an earlier instance kept."""
+        if inverse is None:
+            root, kept = semidefinite_root(kernel.gram(centres).dense(), 1e-12)
+            centres, inverse = centres[kept], root[kept].copy()
+            if len(kept):
+                blas.invert_triangle(inverse)
+        self.kernel, self.centres, self.inverse = kernel, centres, inverse
+        self.rank, self.width = len(centres), padded(len(centres))
 
     def cross(self, X: Array, part: Kernel | None = None) -> Gram:
         """K_nc."""
@@ -67,7 +70,7 @@ class Features:
         return Gram(kernel, kernel.embed(X), kernel.embed(self.centres), compiled=len(X) > _FEW_POINTS)
 
     def __call__(self, X: Array, part: Kernel | None = None) -> Array:
-        return _features(self.cross(X, part), self._inverse, self.width)
+        return _features(self.cross(X, part), self.inverse, self.width)
 
     def times(self, X: Array, coefficients: Array, part: Kernel | None = None) -> Array:
         """Φ @ coefficients, without forming Φ."""
@@ -75,20 +78,20 @@ class Features:
 
     def by_centre(self, coefficients: Array) -> Array:
         """The weights on the centres that give Φ @ coefficients."""
-        return self._inverse.T @ coefficients[: self.rank]
+        return self.inverse.T @ coefficients[: self.rank]
 
     def transpose_times(self, X: Array, vectors: Array) -> Array:
         """Φᵀ @ vectors, without forming Φ."""
         return self.whiten(self.kernel.gram(self.centres, X) @ vectors)
 
     def whiten(self, by_centre: Array) -> Array:
-        return np.pad(self._inverse @ by_centre, ((0, self.width - self.rank), (0, 0)))
+        return np.pad(self.inverse @ by_centre, ((0, self.width - self.rank), (0, 0)))
 
     def pullback(self, X: Array, features: Array, weights: Array) -> Array:
         """The kernel's gradient of a function of Φ Φᵀ, from its derivative `weights` in Φ, which are overwritten."""
         features, weights = features[:, : self.rank], weights[:, : self.rank]
-        inner = self._inverse.T @ inner_products(features, weights) @ self._inverse
+        inner = self.inverse.T @ inner_products(features, weights) @ self.inverse
         inner = -(inner + inner.T) / 4
-        thread_map(lambda rows: blas.multiply_rows(weights[rows], self._inverse, False), spans(len(X), 512))
+        thread_map(lambda rows: blas.multiply_rows(weights[rows], self.inverse, False), spans(len(X), 512))
         between = self.cross(X).pullback(lambda rows, columns: weights[rows, columns])
         return between + self.kernel.gram(self.centres).pullback(lambda rows, columns: inner[rows, columns])

@@ -56,7 +56,7 @@ def distinct_rows(X: Array) -> tuple[Array, Array]:
     """Where to find each distinct row, in sorted order, and each row's place in that order."""
     order = np.argsort(X[:, 0], kind="stable")
     first = X[order, 0]
-    new = np.append(True, first[1:] != first[:-1])
+    new = np.append(True, first[1:] != first[:-1])[: len(X)]
     if not new.all():
         tied = np.flatnonzero(~new | np.append(~new[1:], False))
         order[tied] = order[tied][np.lexsort(X[order[tied]].T[::-1])]
