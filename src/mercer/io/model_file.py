@@ -17,6 +17,7 @@ import scipy.stats
 import mercer
 from mercer.domains import Box, Grid
 from mercer.engine.memory import require_memory
+from mercer.engine.parts import Parts
 from mercer.io.atomic import atomic_path
 from mercer.kernels import Kernel, Learn
 from mercer.models.base import Estimator
@@ -32,6 +33,7 @@ _PUBLIC = ("kernels", "solvers", "likelihoods")
 # The names are part of the format; a class may move, but not be renamed without a migration.
 _RECORDS = {
     "Atoms": "spaces.atoms",
+    "Census": "models.whole",
     "Check": "solvers.checks",
     "Collection": "objects",
     "ColumnBasis": "linalg.least_squares",
@@ -50,15 +52,21 @@ _RECORDS = {
     "Observations": "models.observations",
     "Panels": "fields.panels",
     "Parameters": "models.gp.fitting",
+    "Parts": "engine.parts",
     "PathFit": "solvers.ridge_path",
     "Primal": "solvers.ridge_path",
     "Raster": "models.cox.covariates",
     "Readings": "models.gp.functional",
+    "Region": "solvers.regional",
+    "Regional": "solvers.regional",
     "Schema": "inputs",
+    "Sites": "solvers.sites",
     "Solution": "solvers.posterior",
     "SolvedFit": "solvers.ridge_solves",
     "Splines": "fields.eigenfunctions",
+    "SummedLowRank": "solvers.summed",
     "SupportGroup": "models.svm.base",
+    "Territories": "solvers.territories",
     "Trend": "models.trend",
 }
 
@@ -175,6 +183,8 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
             return {"generator": _encode(value.bit_generator.state, arrays)}
         case np.random.RandomState():
             return {"random state": _encode(value.get_state(), arrays)}
+        case Parts():
+            return {"class": "Parts", "fields": {"items": each(value.items)}}
         case _ if hasattr(value, "to_numpy"):
             return _encode(value.to_numpy(), arrays)
     kind = type(value)
