@@ -1,5 +1,6 @@
 """What the command line costs beyond the library."""
 
+import compileall
 import resource
 import subprocess
 import sys
@@ -38,6 +39,9 @@ def streaming(folder):
 @case("commands-heaton")
 def overhead(every=1):
     """Whole processes: a script on arrays, against one command from CSV to CSV, and against two."""
+    import mercer
+
+    compileall.compile_dir(Path(mercer.__file__).parent, quiet=1)  # as installing it does
     X, y, X_test, _ = (part[::every] for part in heaton("satellite"))
     with TemporaryDirectory() as folder:
         np.savez(Path(folder, "heaton.npz"), X, y, X_test)

@@ -83,21 +83,22 @@ class Schema:
         held = {at: known.holding(points[:, at]) for at, known in self.objects.items()}
         return replace(self, objects=held) if held else self
 
+    def column(self, values: Array, position: int) -> Array:
+        """The numbers of one column as the dates or objects that they stand for, if they stand for any."""
+        if position in self.objects:
+            return np.fromiter(objects_of(values), object)
+        if self.dates[position]:
+            return np.rint(values * 86_400e6).astype(np.int64).astype("datetime64[us]")
+        return values
+
     def table(self, points: Array) -> Any:
         """Points in the form in which they came: a pandas frame if the columns have names."""
         import pandas as pd
 
-        def column(at: int) -> Array:
-            if at in self.objects:
-                return np.fromiter(objects_of(points[:, at]), object)
-            microseconds = np.rint(points[:, at] * 86_400e6)
-            return microseconds.astype(np.int64).astype("datetime64[us]") if self.dates[at] else points[:, at]
-
+        columns = [self.column(points[:, at], at) for at in range(self.width)]
         if self.names:
-            return pd.DataFrame({name: column(at) for at, name in enumerate(self.names)})
-        if self.objects and self.width == 1:
-            return column(0)
-        return np.column_stack([column(at) for at in range(self.width)])
+            return pd.DataFrame(dict(zip(self.names, columns, strict=True)))
+        return columns[0] if self.objects and self.width == 1 else np.column_stack(columns)
 
     def shown(self, points: Array) -> Any:
         """Points for a user to read or pass back: as they are if all are numbers, and otherwise as a `table`."""

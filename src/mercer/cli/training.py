@@ -1,6 +1,6 @@
 """From a recipe and a table to an estimator and the rows that it learns from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from mercer.cli.settings import covariates, parameters, per_row_columns
 from mercer.inputs import warn
 from mercer.io.sources import Dialect
 from mercer.io.tables import Table, read_table
-from mercer.kernels import Kernel
+from mercer.models.confinement import confined
 
 _FOR_NUMBERS = {
     Family.GP: "GPRegressor",
@@ -77,7 +77,7 @@ def prepare(recipe: Recipe, table: Table, inputs: list[str] | None = None) -> Tr
     own = [in_trend.get(table.column(name), name) for name in names if listed or table.column(name) not in in_trend]
     names = list(dict.fromkeys([*own, *in_trend.values()]))
     if "kernel" in settings and 0 < len(own) < len(names):
-        settings["kernel"] = _confined(settings["kernel"], own)
+        settings["kernel"] = confined(settings["kernel"], own)
     if targets and table.column(targets[0]) in map(table.column, names):
         raise ValueError(f"The target {recipe.target!r} cannot also be an input.")
     text = holding_text(table, names)
@@ -108,12 +108,6 @@ def _holds_classes(table: Table, target: str, recipe: Recipe) -> bool:
             f"values in {len(column.labels):,} rows, such as {column.labels.iloc[0][:40]!r}."
         )
     return True
-
-
-def _confined(kernel: Kernel, columns: list[str]) -> Kernel:
-    if isinstance(kernel, mercer.kernels.Globe):
-        return kernel
-    return kernel.map_leaves(lambda leaf: replace(leaf, columns=columns) if leaf.columns is None else leaf)
 
 
 def _estimator(recipe: Recipe, settings: dict[str, Any], classify: bool) -> Any:

@@ -65,11 +65,14 @@ def write_table(pieces: Iterable[pd.DataFrame], path: Path, style: Style) -> Non
 
 def _write_text(pieces: Iterable[pd.DataFrame], file: IO[str], name: str, style: Style) -> None:
     """A column at a time, which is twice as fast as `to_csv`, since few columns need any quotes."""
-    separator, guarded = _separator(style.separator, name), []
+    separator = _separator(style.separator, name)
+    guarded: list[str] = []
     for at, piece in enumerate(pieces):
         columns = [[str(label)] * (not at) + _texts(cells, style.decimal) for label, cells in piece.items()]
         if not style.keep_formulas:
-            guarded = (guarded + [cell for column in columns for cell in _guard_formulas(column)])[:1]
+            for column in columns:
+                formulas = _guard_formulas(column)
+                guarded = guarded or formulas
         rows = zip(*(_quoted(column, separator) for column in columns), strict=True)
         file.write("\n".join([*map(separator.join, rows), ""]))
     if guarded:

@@ -30,7 +30,8 @@ class Estimator(BaseEstimator):
         super().__init_subclass__(**options)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in derived(self)}
+        rebuilt = derived(self)
+        return {name: value for name, value in vars(self).items() if name not in rebuilt}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)

@@ -12,7 +12,7 @@ from mercer.engine.progress import progress
 from mercer.engine.threads import own_threads
 from mercer.engine.waves import waves
 from mercer.inference.spread import from_spread
-from mercer.inputs import Array, as_points, as_seed, as_weights
+from mercer.inputs import Array, as_count, as_points, as_seed, as_weights
 from mercer.kernels import Kernel
 from mercer.kernels.base import read_points
 from mercer.models.base import Estimator, forget_fit, remember_columns, require_fitted
@@ -28,8 +28,7 @@ class _Approximation(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
     _n_features_out: int
 
     def _start(self, X: Any) -> tuple[Array, Kernel]:
-        if not isinstance(self.n_components, int | np.integer) or self.n_components < 1:
-            raise ValueError(f"n_components must be a positive whole number, not {self.n_components!r}.")
+        as_count(self.n_components, "n_components")
         points, schema = read_points(X, self.kernel)
         as_weights(None, len(points))
         kernel = from_spread(self.kernel, schema, points)

@@ -182,7 +182,7 @@ class BayesianLinearModel(RegressorMixin, Estimator):
             "Coefficients": lines,
             "Log likelihood": f"{self.log_marginal_likelihood_:,.2f}",
         }
-        return summarize(self, "Bayesian linear model", counted(np.count_nonzero(self._weights), "row"), facts)
+        return summarize(self, "Bayesian linear model", counted(int(np.count_nonzero(self._weights)), "row"), facts)
 
     def sample_functions(self, n: int | None = None, random_state: Any = None) -> Function:
         """A posterior draw, as a function that can be called anywhere. With `n`, it has a column for each draw."""

@@ -110,7 +110,7 @@ def _as_axis(x: Any) -> Array:
     points, schema = as_points(np.asarray(x)[:, None] if np.ndim(x) == 1 else np.asarray(x))
     if schema.width != 1:
         raise ValueError(f"x must be one column of numbers or dates, but it has {schema.width}.")
-    return schema.table(points)[:, 0]
+    return schema.column(points[:, 0], 0)
 
 
 def _banded(ax: Axes, x: Array, mean: Array, ends: Array | None, level: float, data: Any) -> Axes:

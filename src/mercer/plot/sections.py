@@ -20,8 +20,8 @@ class Section:
         grid = np.tile(self._typical_row(), (steps**width, 1))
         grid[:, self.positions] = tensor_points(ticks)
         self.rows = self.schema.table(grid)
-        self.axes = [self._shown(one, at) for one, at in zip(ticks, self.positions, strict=True)]
-        self.sites = [self._shown(self.points[:, at], at) for at in self.positions]
+        self.axes = [self.schema.column(one, at) for one, at in zip(ticks, self.positions, strict=True)]
+        self.sites = [self.schema.column(self.points[:, at], at) for at in self.positions]
 
     def image(self, values: Array) -> Array:
         """Values at the rows of a plane, with its first column running across."""
@@ -33,9 +33,6 @@ class Section:
             codes, counts = np.unique(self.points[:, at], return_counts=True)
             row[at] = codes[counts.argmax()]
         return row
-
-    def _shown(self, values: Array, at: int) -> Array:
-        return Schema(None, (self.schema.dates[at],)).table(values[:, None])[:, 0]
 
 
 def read(model: Any, X: Any) -> tuple[Array, Schema]:

@@ -14,12 +14,13 @@ from mercer.engine.progress import progress
 from mercer.engine.threads import spans
 from mercer.inference.likelihoods import Poisson
 from mercer.inputs import Array, Schema, as_draw_count, as_points, as_row_values, as_seed, as_weights, warn
-from mercer.kernels import Constant, Gneiting, Kernel, Learn, Matern, Nonstationary, Power, Product, Sum
+from mercer.kernels import Constant, Kernel, Learn, Matern, Product, Sum
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import check_positive, show
 from mercer.models.base import Estimator, as_kernel, forget_fit, remember_columns, require_fitted
+from mercer.models.confinement import confined
 from mercer.models.cox.covariates import as_covariates, covariate_at
-from mercer.models.cox.windows import Cells, Window
+from mercer.models.cox.windows import Cells, Window, box_around
 from mercer.models.gp import GPRegressor
 from mercer.models.gp.summary import describe_solver, describe_trend
 from mercer.models.summary import counted, kernel_lines, summarize
@@ -83,8 +84,8 @@ class CoxProcess(Estimator):
         """X has a row for each event."""
         window = None if self.window is None else Window(self.window, self.times)
         events, schema = _read_events(X, window)
-        window = window or Window(_box_around(events, schema, self.times), self.times)
-        _require_inside(events, window, schema)
+        window = window or Window(box_around(events, schema, self.times), self.times)
+        window.require_inside(events, schema)
         covariates = as_covariates(self.covariates, schema)
         with progress("Fitting"):
             cells = self._cells_for(window, events)
@@ -120,7 +121,7 @@ class CoxProcess(Estimator):
         kernel = _capped(as_kernel(self.kernel) or Matern()) if self.field else Constant(variance=1e-12)
         table = _table(cells.points, {}, schema)
         if covariates:
-            kernel = _on_columns(kernel, list(table.columns))
+            kernel = confined(kernel, list(table.columns))
             # A value at the middle of a cell stands for it with an error, which would shrink the effects.
             parts = cells.halved
             sizes = cells.totals(parts.points, parts.sizes)
@@ -220,7 +221,7 @@ class CoxProcess(Estimator):
     def score(self, X: Any, y: None = None) -> float:
         """Σ log λ(xᵢ) − ∫ λ at the posterior mean: the log likelihood of another pattern in the same window."""
         require_fitted(self)
-        _require_inside(as_columns(X, self.schema_, "CoxProcess")[0], self._cells.window, self.schema_)
+        self._cells.window.require_inside(as_columns(X, self.schema_, "CoxProcess")[0], self.schema_)
         return float(np.log(self.predict(X)).sum()) - self.expected_count()
 
     def summary(self) -> str:
@@ -262,30 +263,6 @@ def _read_events(X: Any, window: Window | None) -> tuple[Array, Schema]:
     return events, schema if schema.names else as_columns(X)[1]
 
 
-def _box_around(events: Array, schema: Schema, times: Any) -> Box:
-    """Wider than the events by the gap that is to be expected at each end."""
-    places = events if times is None else events[:, :-1]
-    if not np.ptp(places, axis=0).all():
-        raise ValueError(
-            f"No box can be drawn around {len(events)} sample(s) at one place or in a line. Give a window."
-        )
-    margin = np.ptp(places, axis=0) / (len(places) - 1)
-    sides = np.array([places.min(axis=0) - margin, places.max(axis=0) + margin])
-    return Box(*(Schema(None, (schema.dates[at],)).table(sides[:, [at]])[:, 0] for at in range(places.shape[1])))
-
-
-def _require_inside(events: Array, window: Window, schema: Schema) -> None:
-    if (outside := ~window.contains(events)).any():
-        row = int(np.argmax(outside))
-        place = ", ".join(
-            str(Schema(None, (dated,)).table(events[[row]][:, [at]])[0, 0]) for at, dated in enumerate(schema.dates)
-        )
-        raise ValueError(
-            f"The event at row {row}, ({place}), is outside the window, {window!r} (rows count from 0; rows "
-            f"affected: {outside.sum()}). Drop those rows, or widen the window."
-        )
-
-
 def _table(X: Array, covariates: dict[str, Any], schema: Schema) -> pd.DataFrame:
     """What the regressor takes: the coordinates, with dates in days, and then the covariates."""
     coordinates = {schema.label(at): X[:, at] for at in range(schema.width)}
@@ -301,17 +278,3 @@ def _capped(kernel: Kernel) -> Kernel:
     if isinstance(kernel, Leaf) and kernel.stationary and kernel.variance is None:
         return replace(kernel, variance=Learn(bounds=(0, _MOST_VARIANCE)))
     return kernel
-
-
-def _on_columns(kernel: Kernel, coordinates: list[str]) -> Kernel:
-    """A kernel that names no columns is meant for the coordinates, and not for the covariates."""
-    if isinstance(kernel, Sum | Product | Power):
-        return kernel.with_parts([_on_columns(part, coordinates) for part in kernel.parts])
-    if isinstance(kernel, Gneiting):
-        time = coordinates[-1] if kernel.modifier.columns is None else kernel.modifier.columns
-        time = coordinates[time] if isinstance(time, int) else time
-        space = _on_columns(kernel.base, [name for name in coordinates if name != time])
-        return kernel.with_parts([space, replace(kernel.modifier, columns=time)])
-    if isinstance(kernel, Nonstationary):
-        return kernel.with_parts([_on_columns(kernel.base, coordinates), kernel.modifier])
-    return replace(kernel, columns=coordinates) if isinstance(kernel, Leaf) and kernel.columns is None else kernel

@@ -44,6 +44,15 @@ class Window:
         inside = np.all((self.lower <= X) & (self.upper >= X), axis=1)
         return inside & self.polygon.contains(X[:, :2]) if self.polygon else inside
 
+    def require_inside(self, events: Array, schema: Schema) -> None:
+        if (outside := ~self.contains(events)).any():
+            row = int(np.argmax(outside))
+            place = ", ".join(str(schema.column(events[[row], at], at)[0]) for at in range(schema.width))
+            raise ValueError(
+                f"The event at row {row}, ({place}), is outside the window, {self!r} (rows count from 0; rows "
+                f"affected: {outside.sum()}). Drop those rows, or widen the window."
+            )
+
     def shape_for(self, cells: float) -> Array:
         """How many along each axis give about so many cells inside, which are near to square in space."""
         sides = self.upper - self.lower
@@ -57,6 +66,18 @@ class Window:
     def shape_of(self, resolution: Any) -> Array:
         """How many along each axis give cells no longer than this."""
         return np.ceil((self.upper - self.lower) / resolution * (1 - 1e-9))
+
+
+def box_around(events: Array, schema: Schema, times: Any) -> Box:
+    """Wider than the events by the gap that is to be expected at each end."""
+    places = events if times is None else events[:, :-1]
+    if not np.ptp(places, axis=0).all():
+        raise ValueError(
+            f"No box can be drawn around {len(events)} sample(s) at one place or in a line. Give a window."
+        )
+    margin = np.ptp(places, axis=0) / (len(places) - 1)
+    sides = np.array([places.min(axis=0) - margin, places.max(axis=0) + margin])
+    return Box(*(schema.column(sides[:, at], at) for at in range(places.shape[1])))
 
 
 def _bounds(domain: Box | Polygon) -> Array:
