@@ -21,7 +21,7 @@ The data alone cannot tell the slope. Say how noisy the inputs are, in exactly o
   MeasurementErrorModel(noise_ratio=...)  the variance of y's error over that of X's
   MeasurementErrorModel(reliability=...)  the share of X's variance that is real
   fit(X, y, groups=...)                   labels for rows that are repeated measurements of one unit
-If X is exact, use LinearModel."""
+On the command line, these are --set NAME=VALUE and --per-row NAME=COLUMN. If X is exact, use LinearModel."""
 _TOO_SCATTERED = (
     "The points scatter more than their errors allow, so the slope may be biased and its standard error too "
     "small. If the true values do not lie exactly on a plane, leave y_noise out, and it will be estimated."
