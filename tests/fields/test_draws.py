@@ -173,3 +173,12 @@ def test_a_long_range_product_on_a_grid_falls_back(side, method):
     root = simulator.sampler.parts[0].parts[0]
     rows = root.colour(np.eye(root.size))[:, simulator.sampler.parts[0].places][:, some]
     np.testing.assert_allclose(rows.T @ rows, kernel(grid.points[some]), rtol=0, atol=1e-7)
+
+
+def test_falling_axes_keep_the_direction_of_the_anisotropy():
+    grid = Grid(np.linspace(0, 1, 23), np.linspace(1, 0, 19))
+    kernel = Matern(lengthscale=TURN @ np.diag([0.1, 0.03]) @ TURN.T)
+    simulator = GaussianField(kernel).simulator(grid)
+    assert "circulant" in simulator.method
+    np.testing.assert_allclose(exact_covariance(simulator.sampler), kernel(grid.points), atol=1e-8)
+    assert grid.integrate(lambda X: X[:, 1]) == pytest.approx(0.5)

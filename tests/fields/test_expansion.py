@@ -185,3 +185,11 @@ def test_curves_of_unequal_length_need_their_own_times():
 def test_white_noise_cannot_be_conditioned_on_points():
     with pytest.raises(TypeError, match="no point values"):
         WhiteNoise().condition([0.5], [1.0])
+
+
+def test_curves_may_run_backwards(rng):
+    times = np.linspace(0, 1, 20) ** 2
+    curves = rng.standard_normal((30, 20)).cumsum(axis=1)
+    forwards, backwards = functional_pca(curves, times, 2), functional_pca(curves[:, ::-1], times[::-1], 2)
+    np.testing.assert_allclose(backwards.eigenvalues, forwards.eigenvalues)
+    np.testing.assert_allclose(abs(backwards.eigenfunctions([0.1, 0.7])), abs(forwards.eigenfunctions([0.1, 0.7])))

@@ -22,7 +22,7 @@ from mercer.kernels import (
     Wendland,
     parse,
 )
-from mercer.kernels.features.networks import relu_layer
+from mercer.kernels.features.networks import erf_layer, relu_layer
 
 R = np.array([0, 0.2, 0.5, 0.9, 1, 3])
 INSIDE = np.maximum(1 - R, 0)
@@ -163,3 +163,10 @@ def test_the_compiled_relu_layer_is_the_closed_form():
     t = np.linspace(-1, 1, 2001)
     expected = (np.sqrt((1 - t) * (1 + t)) + np.arccos(-t) * t) / np.pi, np.arccos(-t) / np.pi
     np.testing.assert_allclose(formula_values_and_slopes(relu_layer, t.copy(), 1.0), expected, rtol=0, atol=1e-14)
+
+
+def test_the_compiled_erf_layer_is_the_arc_sine_to_its_last_digits_even_near_0():
+    t = np.append(np.linspace(-1, 1, 2001), np.geomspace(1e-20, 0.1, 20))
+    values, slopes = formula_values_and_slopes(erf_layer, t.copy(), np.pi / 2)
+    np.testing.assert_allclose(values, np.arcsin(t), rtol=2e-14)
+    np.testing.assert_allclose(slopes[abs(t) < 1], (1 - t[abs(t) < 1] ** 2) ** -0.5, rtol=1e-12)

@@ -181,9 +181,32 @@ def test_a_strips_waves_go_along_its_length(rng):
     np.testing.assert_allclose(GPRegressor(gp.kernel_, noise=gp.noise_).fit(X, y).predict(X), gp.predict(X), atol=1e-5)
 
 
-def test_a_draw_that_would_be_far_too_smooth_warns():
-    with pytest.warns(MercerWarning, match="Raise n_terms"):
-        GaussianField(ManifoldMatern(domain=Sphere(6371), lengthscale=100)).sample([[0, 0], [1, 0]])
+@pytest.mark.parametrize("lengthscale", [100, None])
+def test_a_draw_that_would_be_far_too_smooth_is_refused(lengthscale):
+    with pytest.raises(ValueError, match="Raise n_terms"):
+        GaussianField(ManifoldMatern(domain=Sphere(6371), lengthscale=lengthscale)).sample([[0, 0], [1, 0]])
+
+
+def test_a_short_length_scale_gets_the_terms_that_it_needs():
+    places = np.column_stack([np.linspace(0, 12, 7), np.zeros(7)])
+    expected = Matern(lengthscale=0.09)(np.radians(places))
+    np.testing.assert_allclose(ManifoldMatern(domain=Sphere(), lengthscale=0.09)(places), expected, atol=0.03)
+
+
+@pytest.mark.parametrize("kernel", [Heat(domain=Circle(1)), ReducedRank(nu=np.inf)], ids=repr)
+def test_a_fit_takes_more_terms_when_it_learns_a_short_length_scale(kernel, rng):
+    x = np.concatenate([rng.uniform(0.4, 0.5, 300), [0.0, 0.99]])[:, None]
+    truth = GaussianField(RBF(lengthscale=0.0012)).sample(x, random_state=0)
+    gp = GPRegressor(kernel).fit(x, truth + 0.05 * rng.standard_normal(len(x)))
+    assert gp.kernel_.n_terms > 300
+    assert gp.kernel_.lengthscale == pytest.approx(0.0012, rel=0.15)
+    assert gp.noise_ == pytest.approx(0.05**2, rel=0.4)
+
+
+def test_a_fit_whose_detail_no_affordable_terms_resolve_is_refused(rng):
+    places = rng.uniform(0, 4, (60, 2))
+    with pytest.raises(ValueError, match="use SPDE or Matern"):
+        GPRegressor(ManifoldMatern(domain=Sphere())).fit(places, np.sin(2 * places).sum(axis=1))
 
 
 def test_seams_in_a_file_are_joined(tmp_path):

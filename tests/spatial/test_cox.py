@@ -162,3 +162,10 @@ def test_bad_input_is_named(settings, message):
 
 def test_scikit_learns_checks():
     check_estimator(CoxProcess(field=False, resolution=1e3), on_skip=None)
+
+
+def test_a_raster_may_run_from_north_to_south(rng):
+    events, axis, values = rng.random((50, 2)), np.linspace(0, 1, 6), rng.random((6, 6))
+    rasters = (Grid(axis, axis), values), (Grid(axis, axis[::-1]), values[:, ::-1])
+    fits = [CoxProcess(window=SQUARE, field=False, covariates={"a": one}).fit(events) for one in rasters]
+    assert_allclose(fits[1].coef_, fits[0].coef_)

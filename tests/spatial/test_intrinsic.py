@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 import mercer
 from mercer.kernels import Learn, Matern, PowerVariogram, ThinPlate, parse
 from mercer.solvers import Dense, Vecchia
+from mercer.spaces import Gradient
 
 FAR = np.array([7.4e5, 7.2e6])
 
@@ -94,3 +95,24 @@ def test_bad_parameters_are_named():
         PowerVariogram(exponent=2)
     with pytest.raises(ValueError, match="center of ThinPlate"):
         ThinPlate(center="middle")
+
+
+@pytest.mark.parametrize("model", [mercer.GPRegressor, mercer.KernelRidge])
+@pytest.mark.parametrize(
+    "kernel",
+    [ThinPlate(), PowerVariogram(exponent=Learn(1.7, bounds=(1.6, 1.8))), 2 * ThinPlate() + Matern()],
+    ids=repr,
+)
+def test_fits_have_a_gradient_at_the_sites_and_between_them(model, kernel, rng):
+    X, y = bumps(rng, 60)
+    f, new = model(kernel).fit(1e3 * X + FAR, y).function_, 1e3 * np.vstack([X[:5], rng.random((5, 2))]) + FAR
+    expected = np.column_stack([(f(new + step) - f(new - step)) / 2e-2 for step in 1e-2 * np.eye(2)])
+    assert_allclose(f.gradient(new), expected, atol=1e-8)
+
+
+def test_slopes_that_do_not_exist_are_refused(rng):
+    X, y = bumps(rng, 30)
+    with pytest.raises(ValueError, match=r"unbounded.*function_\.gradient"):
+        mercer.GPRegressor(ThinPlate()).fit(X, y).predict(Gradient(X), return_std=True)
+    with pytest.raises(ValueError, match="difference between two points"):
+        mercer.GPRegressor(PowerVariogram(exponent=1)).fit(X, y).function_.gradient(X)

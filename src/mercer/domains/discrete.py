@@ -12,17 +12,17 @@ from mercer.inputs import Array, as_weights
 
 
 class Grid(Domain):
-    """Every combination of one value from each increasing axis, under the trapezoid rule.
+    """Every combination of one value from each axis, under the trapezoid rule.
 
     `points` lists them with the last axis changing fastest, so that values at them reshape to `shape`. An axis
-    with a single value makes a slice, and adds nothing to the measure.
+    may rise or fall, as an image's rows do. One with a single value makes a slice, and adds nothing to the measure.
     """
 
     def __init__(self, *axes: Any, **named: Any) -> None:
         self.axes, self.schema = named_axes("Grid", axes, named)
         for at, axis in enumerate(self.axes):
-            if not len(axis) or (np.diff(axis) <= 0).any():
-                raise ValueError(f"Axis {self.schema.label(at)!r} of Grid must hold strictly increasing values.")
+            if not len(axis) or abs(np.sign(np.diff(axis)).sum()) < len(axis) - 1:
+                raise ValueError(f"Axis {self.schema.label(at)!r} of Grid must be strictly increasing or decreasing.")
         self.shape = tuple(len(axis) for axis in self.axes)
         self.measure = float(prod(np.ptp(axis) or 1.0 for axis in self.axes))
 
@@ -34,8 +34,13 @@ class Grid(Domain):
         require_memory(16 * prod(self.shape) * len(self.shape), f"Listing {self!r}", "Use a coarser grid.")
         return tensor_points(self.axes)
 
+    @property
+    def rising(self) -> tuple[slice, ...]:
+        """For each axis, the slice that makes it increase. Together they turn an array of `shape` likewise, or back."""
+        return tuple(slice(None, None, -1 if axis[0] > axis[-1] else 1) for axis in self.axes)
+
     def quadrature(self, nodes: int = 0) -> Quadrature:
-        shares = [np.convolve(np.diff(axis), [0.5, 0.5]) if len(axis) > 1 else np.ones(1) for axis in self.axes]
+        shares = [np.convolve(abs(np.diff(axis)), [0.5, 0.5]) if len(axis) > 1 else np.ones(1) for axis in self.axes]
         return Quadrature(self.points, reduce(np.multiply.outer, shares).ravel())
 
 

@@ -44,8 +44,10 @@ def _for_part(kernel: Kernel, where: Grid | Array, schema: Schema) -> Sampler:
     lattice = None
     if isinstance(where, Grid) and kernel.stationary and len(used) == schema.width and prod(where.shape) > _FEW:
         lattice = _regular(where)
-    if lattice and (sampler := embedding(kernel, lattice, schema)):
-        return sampler
+        if lattice and (sampler := embedding(kernel, lattice, schema)):
+            if all(order.step > 0 for order in where.rising):
+                return sampler
+            return Superposition([sampler], np.arange(prod(where.shape)).reshape(where.shape)[where.rising].ravel())
     distinct, places = distinct_rows(_listed(where)[:, used])
     X = _listed(where)[distinct]
     if len(X) <= _MOST_DENSE:

@@ -42,7 +42,7 @@ def functional_pca(
     ----------
     curves : an array whose first axis counts curves, images or volumes, in which NaN marks a gap in a curve. Or a
         list of curves of any lengths.
-    where : the `Grid` or increasing times that they share, or a list with each curve's own times.
+    where : the `Grid` or the ordered times that they share, or a list with each curve's own times.
     """
     share = 0.99 if n_terms is None and share is None else share
     require_terms_or_share(n_terms, share)
@@ -84,11 +84,11 @@ def _from_grid(table: Array, grid: Grid, n_terms: int | None, share: float | Non
     count = _count(variances, n_terms, share)
     at_nodes = (axes[:count] / roots).T
     at_nodes *= signs(at_nodes)
-    coefficients = np.column_stack([at_nodes, mean]).reshape(*grid.shape, -1)
+    coefficients = np.column_stack([at_nodes, mean]).reshape(*grid.shape, -1)[grid.rising]
     knots: list[Array] = []
     degrees = [min(size - 1, 3) for size in grid.shape]
     for at, (axis, degree) in enumerate(zip(grid.axes, degrees, strict=True)):
-        spline = make_interp_spline(axis, coefficients, degree, axis=at)
+        spline = make_interp_spline(np.sort(axis), coefficients, degree, axis=at)
         coefficients, knots = np.moveaxis(spline.c, 0, at), [*knots, spline.t]
     splines = Splines(knots, degrees, np.ascontiguousarray(coefficients))
     return _components(splines, grid, rule, variances, (table - mean) * rule.weights @ at_nodes, 0.0)

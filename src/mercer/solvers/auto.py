@@ -55,7 +55,8 @@ def _exact(sites: Sites, kernel: Kernel, most: float) -> Solver | None:
         return WeightSpace()
     if len(sites) > _SMALL and StateSpace.suits(kernel):
         return StateSpace()
-    return Dense() if len(sites) <= most else None
+    # Where features outnumber the sites, neighbours would save little and cost a long inner product for each pair.
+    return Dense() if len(sites) <= (max(most, _LARGE) if priors else most) else None
 
 
 def approximate(sites: Sites, kernel: Kernel, noise: float, seed: int, most_rank: int) -> Solver:

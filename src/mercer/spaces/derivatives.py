@@ -73,10 +73,12 @@ def derivative_gram(kernel: Kernel, X: Array, along_X: Array | None, Y: Array, a
     return Differentiated(kernel).gram(directed(X, along_X), directed(Y, along_Y))
 
 
-def require_smooth(kernel: Kernel, schema: Schema, column: int) -> None:
-    if kernel.smoothness(column) < 1:
+def require_smooth(kernel: Kernel, schema: Schema, column: int, order: float = 1) -> None:
+    """A derivative as a functional needs a `smoothness` of 1. The slope of one sum of kernels needs only a half."""
+    if (smoothness := kernel.smoothness(column)) < order:
+        remedy = "a fit's own slope with function_.gradient" if smoothness else "a difference between two points"
         raise ValueError(
             f"The derivative in {schema.label(column)!r} is unbounded in RKHS({kernel.expression(4)}): the kernel is "
             "so rough that functions of small norm have slopes of any size. Use a smoother one, such as "
-            "Matern(nu=1.5), or take a difference between two points."
+            f"Matern(nu=1.5), or take {remedy}."
         )

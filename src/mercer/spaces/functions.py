@@ -136,7 +136,7 @@ class Expansion(Function):
         return derivative_gram(self.kernel, X, directions, self.points, self.directions)
 
     def slope_at(self, X: Array, column: int) -> Array:
-        require_smooth(self.kernel, self.schema, column)
+        require_smooth(self.kernel, self.schema, column, 0.5)
         slopes = self.gram(X, np.broadcast_to(np.eye(X.shape[1])[column], X.shape)) @ self.weights
         if self.offset:
             slopes += differences(self.offset_at, X, column, step_along(self.points, column))

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from mercer.engine.formulas import Formula
 from mercer.engine.pairs import Pairs
 from mercer.engine.simd import maximum, minimum, sqrt
 from mercer.inputs import Array, as_count
@@ -14,32 +15,47 @@ from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.radial import Scaled
 
 
-def _series(function: Callable[[Array], Array]) -> tuple[float, ...]:
-    """The polynomial in 2 cos θ − 1, highest power first, that equals a smooth function of θ from 0 to π/2."""
-    fitted = np.polynomial.Chebyshev.interpolate(lambda u: function(np.arccos((u + 1) / 2)), 18)
-    return tuple(np.polynomial.chebyshev.cheb2poly(fitted.coef)[::-1].tolist())
+def _series(function: Callable[[Array], Array]) -> tuple[tuple[float, ...], ...]:
+    """The polynomial in u = 2 cos θ − 1 that equals a smooth function of θ from 0 to π/2.
+
+    It comes as cubics, for Horner's rule in u⁴ with the highest power first. A processor works on several at once.
+    """
+    fitted = np.polynomial.Chebyshev.interpolate(lambda u: function(np.arccos((u + 1) / 2)), 19)
+    powers = np.append(np.polynomial.chebyshev.cheb2poly(fitted.coef), np.zeros(20))[:20]  # trailing zeros get trimmed
+    return tuple(map(tuple, powers[::-1].reshape(-1, 4).tolist()))
 
 
 _ANGLE = _series(lambda angle: angle / (np.pi * np.sqrt(2) * np.sin(angle / 2)))
+_ANGLE_OVER_SINE = _series(lambda angle: 2 / np.pi * angle / np.sin(angle))
 
 
 def relu_layer(t: Any) -> tuple[Any, Any]:
     """J(t) and J′(t), from the angle θ = arccos |t|, which is π √(1 − |t|) times a polynomial."""
     size = minimum(maximum(t, -t), 1.0)
     u, series = 2.0 * size - 1.0, 0.0 * size
-    for coefficient in _ANGLE:
-        series = series * u + coefficient
+    for a, b, c, d in _ANGLE:
+        series = series * (u * u * (u * u)) + ((a * u + b) * (u * u) + (c * u + d))
     root = sqrt(1.0 - size)
     value = maximum(minimum(t, 1.0), 0.0) + root * (sqrt(1.0 + size) * (1 / np.pi) - series * size)
     return value, 0.5 + (0.5 - root * series) * t / (maximum(t, -t) + 1e-30)
+
+
+def erf_layer(t: Any) -> tuple[Any, Any]:
+    """(2/π) asin t and its derivative. The angle is its sine t times a polynomial in its cosine."""
+    sine = maximum(minimum(t, 1.0), -1.0)
+    cosine = sqrt((1.0 - sine) * (1.0 + sine))
+    u, series = 2.0 * cosine - 1.0, 0.0 * cosine
+    for a, b, c, d in _ANGLE_OVER_SINE:
+        series = series * (u * u * (u * u)) + ((a * u + b) * (u * u) + (c * u + d))
+    return sine * series, (2 / np.pi) / maximum(cosine, 3e-8)
 
 
 class _Network(Scaled):
     """The first layer's inputs have covariance c = bias + z·z′, where z = (x − center) / lengthscale.
 
     Each layer maps c to F(c u u′), and the last result is multiplied by one more u u′. Each u is a function of the
-    point's own a = bias + z·z. Points are embedded as (√bias, z), as the u's followed by each d log u / da, and
-    as the squares of the first part.
+    point's own a = bias + z·z. Points are embedded in four parts: (√bias, z); the u's, followed by each
+    d log u / da; the squares of the first part; and the first part times the first u.
     """
 
     center: Any = None
@@ -49,6 +65,8 @@ class _Network(Scaled):
     settings = ("center", "depth")
     locations = ("center",)
     extremes: ClassVar = {"bias": 0}
+    _layer: ClassVar[Formula]
+    """F and F′."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,16 +85,11 @@ class _Network(Scaled):
         """Each u, and its d log u / da."""
 
     @abstractmethod
-    def _layer(self, t: Array, pairs: Pairs) -> Array:
-        """F. `t` may be overwritten."""
-
-    @abstractmethod
-    def _layer_and_slope(self, t: Array, pairs: Pairs) -> tuple[Array, Array]:
-        """F and F′."""
-
-    @abstractmethod
     def _bend(self, t: Array) -> Array:
         """F″."""
+
+    def _through_layer(self, t: Array, pairs: Pairs) -> tuple[Array, Array]:
+        return pairs.values_and_slopes(type(self)._layer, t.copy(), 1.0)
 
     def _inputs(self, X: Array) -> Array:
         scaled = (self.select(X) - (0 if self.center is None else self.center)) / self.lengthscale
@@ -85,14 +98,15 @@ class _Network(Scaled):
     def embed(self, X: Array) -> Any:
         inputs = self._inputs(X)
         multipliers, rates = self._multipliers(np.maximum(np.sum(inputs**2, axis=1), 1e-30))
-        return inputs, np.column_stack([*multipliers, *rates]), inputs**2
+        return inputs, np.column_stack([*multipliers, *rates]), inputs**2, multipliers[0][:, None] * inputs
 
     def values(self, pairs: Pairs) -> Array:
-        values = pairs.part(0).inner_products()
-        for layer in range(self.depth + 1):
+        values = np.ascontiguousarray(pairs.part(3).inner_products())
+        for layer in range(1, self.depth + 1):
+            values = pairs.values(type(self)._layer, values, self.variance if layer == self.depth else 1.0)
             for side in pairs.part(1).sides(layer):
-                values *= side
-            values = self._layer(values, pairs) if layer < self.depth else self.variance * values
+                if (side != 1).any():
+                    values *= side
         return values
 
     def derivatives(self, pairs: Pairs) -> tuple[Array, Callable[[str, Array], Array]]:
@@ -101,9 +115,8 @@ class _Network(Scaled):
         for layer in range(self.depth + 1):
             both = np.multiply(*own.sides(layer))
             t = values * both
-            values, slope = (
-                self._layer_and_slope(t, pairs) if layer < self.depth else (self.variance * t, self.variance)
-            )
+            hidden = layer < self.depth
+            values, slope = self._through_layer(t, pairs) if hidden else (self.variance * t, self.variance)
             layers.append((both, t, slope, own.sides(self.depth + 1 + layer)))
 
         def derivative(name: str, weights: Array) -> Array:
@@ -134,7 +147,7 @@ class _Network(Scaled):
             first, second = rates[0] * speeds[0], rates[1] * speeds[1]
             jet = jet * Jet(both, both * first, both * second, both * first * second)
             if layer < self.depth:
-                jet = jet.through(*self._layer_and_slope(jet.value, pairs), self._bend(jet.value))
+                jet = jet.through(*self._through_layer(jet.value, pairs), self._bend(jet.value))
         return self.variance * jet.entry(left, right)
 
 
@@ -152,17 +165,13 @@ class ArcCosine(_Network):
     """
 
     bias: Value = 1.0
+
     derivative_order = 1
+    _layer = relu_layer
 
     def _multipliers(self, own: Array) -> tuple[list[Array], list[Array]]:
         between = self.depth - 1
         return [own**-0.5, *[own**0] * between, own**0.5], [-0.5 / own, *[0 * own] * between, 0.5 / own]
-
-    def _layer(self, t: Array, pairs: Pairs) -> Array:
-        return pairs.values(relu_layer, np.ascontiguousarray(t), 1.0)
-
-    def _layer_and_slope(self, t: Array, pairs: Pairs) -> tuple[Array, Array]:
-        return pairs.values_and_slopes(relu_layer, t.copy(), 1.0)
 
     def _bend(self, t: Array) -> Array:
         return 1 / (np.pi * np.sqrt(np.maximum(1 - t**2, 1e-15)))
@@ -182,6 +191,7 @@ class ArcSine(_Network):
     """
 
     derivative_order = np.inf
+    _layer = erf_layer
 
     def _multipliers(self, own: Array) -> tuple[list[Array], list[Array]]:
         multipliers, rates, speed = [], [], np.ones(len(own))
@@ -189,16 +199,8 @@ class ArcSine(_Network):
             multipliers.append((own + 0.5) ** -0.5)
             rates.append(-speed / (1 + 2 * own))
             speed = speed * 4 / (np.pi * (1 + 2 * own) * np.sqrt(1 + 4 * own))
-            own = self._layer(own / (own + 0.5))
+            own = erf_layer(own / (own + 0.5))[0]
         return [*multipliers, own**0], [*rates, 0 * own]
-
-    def _layer(self, t: Array, pairs: Pairs | None = None) -> Array:
-        np.arcsin(np.clip(t, -1, 1, out=t), out=t)
-        t *= 2 / np.pi
-        return t
-
-    def _layer_and_slope(self, t: Array, pairs: Pairs) -> tuple[Array, Array]:
-        return self._layer(t.copy()), 2 / np.pi / np.sqrt(np.maximum(1 - t**2, 1e-15))
 
     def _bend(self, t: Array) -> Array:
         rest = np.maximum(1 - t**2, 1e-15)

@@ -8,14 +8,7 @@ import numpy as np
 
 from mercer.domains import Box, Torus
 from mercer.inputs import Array
-from mercer.kernels.manifolds.spectral import (
-    ALARMING_SHARE,
-    MOST_TERMS,
-    SHARE_TO_REGAIN,
-    USUAL_TERMS,
-    Spectral,
-    laplacian_eigenpairs,
-)
+from mercer.kernels.manifolds.spectral import Spectral, laplacian_eigenpairs
 from mercer.kernels.parameters import Clues, Free, check_positive
 
 
@@ -69,15 +62,16 @@ class ReducedRank(Spectral):
 
     def refined(self, fitted: Any, X: Array) -> Self:
         """With the waves shared out by the learned length scales, and more of them, if some column is left short."""
-        if "lengthscale" not in fitted.learned or fitted._terms_needed(SHARE_TO_REGAIN) <= fitted.n_terms:
+        if not fitted._falls_short(X):
             return self
         # A length scale below that of the shortest wave is known only to be short.
         turns = abs(fitted._manifold.wave_numbers(fitted.n_terms)).max(initial=1)
         fitted = fitted.having(lengthscale=np.maximum(fitted.lengthscale, fitted._periods / (2 * np.pi * turns)))
         best = fitted.having(aspect=fitted._best_aspect if self.aspect is None else self.aspect)
-        count = self.n_terms or (MOST_TERMS if best._terms_needed(ALARMING_SHARE) > USUAL_TERMS else fitted.n_terms)
+        count = self.n_terms or (best._more_terms() if best._falls_short(X) else fitted.n_terms)
         gain = count / fitted.n_terms * fitted._volume() / best._volume()
-        return replace(self, aspect=best.aspect, n_terms=count) if gain > 1.5 else self
+        finer = replace(self, aspect=best.aspect, n_terms=count).having(_chose_terms=not self.n_terms)
+        return finer if gain > 1.5 or count > fitted.n_terms else self
 
     @property
     def _best_aspect(self) -> Any:

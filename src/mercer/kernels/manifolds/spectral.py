@@ -2,11 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from math import gamma
 from typing import Any, Self
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.special import chdtri, fdtri, softmax
 
 from mercer.domains import Domain, Mesh
@@ -19,9 +21,11 @@ from mercer.kernels.manifolds.base import OnDomain
 from mercer.kernels.parameters import Clues, Free, check_positive, show
 from mercer.kernels.weights import Independent
 
-_TERMS_ON_A_LINE, USUAL_TERMS, MOST_TERMS = 300, 1000, 2000
-_LARGE_MESH, _TERMS_ON_A_LARGE_MESH = 3000, 300
-_LOST_SHARE, SHARE_TO_REGAIN, ALARMING_SHARE = 1e-3, 0.01, 0.05  # of the variance, in terms that are left out
+# Numbers of terms: at first, the most that are taken for the last digits' sake, and the most that are taken unasked.
+_TERMS_ON_A_LINE, _USUAL_TERMS, _CHEAP_TERMS, _MOST_TERMS = 300, 1000, 2000, 4000
+_LARGE_MESH, _USUAL_ON_A_LARGE_MESH, _MOST_ON_A_LARGE_MESH = 3000, 300, 1000
+# Shares of the variance that lie in the terms left out.
+_NEGLIGIBLE, _TOLERABLE, _TOO_MUCH = 1e-3, 0.01, 0.05
 _LEAST_SHARE = 1e-40
 
 
@@ -31,6 +35,8 @@ class Spectral(OnDomain):
     n_terms: int | None = None
 
     settings = ("n_terms", "nu")
+    _chose_terms = False
+    """Whether `n_terms` was left out, which makes too few an error of ours and not the user's choice."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -91,29 +97,74 @@ class Spectral(OnDomain):
         self = super().bound_to(schema, X)._laid_out()
         if self.n_terms:
             return self
-        count = _TERMS_ON_A_LINE if self._manifold.dimension == 1 else USUAL_TERMS
-        count = (
-            int(np.clip(self._terms_needed(_LOST_SHARE), count, MOST_TERMS)) if self.is_fixed("lengthscale") else count
-        )
-        if isinstance(self.domain, Mesh):
-            vertices = len(self.domain.vertices)
-            count = min(count, vertices) if vertices <= _LARGE_MESH else _TERMS_ON_A_LARGE_MESH
-        self = self.having(n_terms=count)
+        usual = _TERMS_ON_A_LINE if self._manifold.dimension == 1 else _USUAL_TERMS
+        if self._vertices > _LARGE_MESH:
+            usual = _USUAL_ON_A_LARGE_MESH
+        elif self.is_fixed("lengthscale"):
+            usual = int(np.clip(self._terms_needed(_NEGLIGIBLE), usual, _CHEAP_TERMS))
+        self.n_terms, self._chose_terms = min(usual, self._most_terms), True
         if self.is_fixed("lengthscale"):
+            self.n_terms = self._more_terms() if self._loses(_TOO_MUCH) else self.n_terms
             self.doubt(X)
         return self
 
+    def refined(self, fitted: Self, X: Array) -> Self:
+        """With more terms, if the learned length scale needs them."""
+        if self.n_terms or not fitted._falls_short(X):
+            return self
+        return replace(self, n_terms=fitted._more_terms()).having(_chose_terms=True)
+
+    @property
+    def _vertices(self) -> int:
+        return len(self.domain.vertices) if isinstance(self.domain, Mesh) else 0
+
+    @property
+    def _most_terms(self) -> int:
+        return _MOST_ON_A_LARGE_MESH if self._vertices > _LARGE_MESH else self._vertices or _MOST_TERMS
+
+    @property
+    def _tolerance(self) -> float:
+        """On a line, a few more terms hold far more of the variance."""
+        return _NEGLIGIBLE if self._manifold.dimension == 1 else _TOLERABLE
+
+    def _more_terms(self) -> int:
+        """With room to spare, as each try costs a whole fit."""
+        wanted = max(1.3 * self._terms_needed(self._tolerance), 2 * (self.n_terms or 0))
+        return int(min(wanted, self._most_terms))
+
+    def _loses(self, share: float) -> bool:
+        """Whether the terms leave out more than this share of the variance. A mesh has only one for each vertex."""
+        return not 0 < self._vertices <= (self.n_terms or 0) and self._terms_needed(share) > (self.n_terms or 0)
+
+    def _falls_short(self, X: Array) -> bool:
+        """Whether a fit would gain from more terms."""
+        learned = "lengthscale" in self.learned
+        return learned and (self._loses(_TOO_MUCH) or (self._loses(self._tolerance) and self._hides_detail(X)))
+
+    def _hides_detail(self, X: Array) -> bool:
+        """Whether sites are closer than the terms resolve. If not, what is left out is only noise to them."""
+        sites = np.unique(self.locate(X), axis=0)
+        gap = np.median(KDTree(sites).query(sites[:: len(sites) // 2000 + 1], [2])[0])
+        return bool(gap < (self._volume() / (self.n_terms or 1)) ** (1 / self._manifold.dimension) / 2)
+
     def doubt(self, X: Array) -> str | None:
-        count, whole = len(self._spectrum[0]), len(getattr(self.domain, "vertices", ()))
-        if count != whole and (needed := self._terms_needed(ALARMING_SHARE)) > count:
-            warn(
-                f"The {count:,} terms of {type(self).__name__} miss detail at lengthscale={show(self.lengthscale, 4)}: "
-                f"it takes about {needed:,.0f} to hold {1 - ALARMING_SHARE:.0%} of the variance. Raise n_terms, or "
-                "use SPDE or Matern, which suit short length scales."
-            )
+        if not self._loses(_TOO_MUCH):
+            return None
+        message = (
+            f"The {self.n_terms:,} terms of {self.title} miss detail at lengthscale={show(self.lengthscale, 4)}: it "
+            f"takes about {self._terms_needed(_TOO_MUCH):,.0f} to hold {1 - _TOO_MUCH:.0%} of the variance. Raise "
+            "n_terms, or use SPDE or Matern, which suit short length scales."
+        )
+        if not self._chose_terms:
+            warn(message)
+        elif "lengthscale" not in self.learned or self._hides_detail(X):
+            raise ValueError(message)
         return None
 
     def _features(self, X: Array) -> Array:
+        # Outside a fit, nothing replaces the 1 that stands for a length scale left out.
+        if self._chose_terms and self.asked["lengthscale"] is None and np.array_equal(self.lengthscale, 1.0):
+            self.doubt(X)
         return self._eigenfunctions(X) * np.sqrt(self._spectrum[0])
 
     def embed(self, X: Array) -> tuple[Array, ...]:  # type: ignore[override]

@@ -49,6 +49,10 @@ class _Intrinsic(Leaf):
         """φ at squared distances in radii and, if its shape is being learned, its derivative in the log of that."""
 
     @abstractmethod
+    def _slope(self, r2: Array) -> Array:
+        """The derivative of φ in the squared distance, or anything finite at 0."""
+
+    @abstractmethod
     def _anchors(self, points: Array) -> tuple[Array, Array]:
         """The anchors, and their Lagrange basis at these points, all in radii from the center."""
 
@@ -88,6 +92,33 @@ class _Intrinsic(Leaf):
         values = anchored(0)
         slopes = anchored(1) + self.degree * np.log(self.radius or 1.0) * values if profiles[1:] else values
         return values, lambda name, weights: pairs.total(weights, slopes)
+
+    @property
+    def derivative_order(self) -> float:
+        """Where φ has no kink at 0, fits have slopes. The field itself has none."""
+        return 0.5 if self.degree > 1 else 0
+
+    def tangents(self, X: Array, directions: Array) -> Array:
+        """Of the coordinates, p, and the first q."""
+        points, moves = self.locate(X), self.select(directions) / (self.radius or 1.0)
+        anchors, at_center = self._anchors(0 * moves)
+        basis, offsets = self._anchors(moves)[1] - at_center, points[:, None] - anchors
+        far = 2 * self._slope(np.sum(offsets**2, axis=2)) * np.sum(offsets * moves[:, None], axis=2)
+        near = self._profiles(np.sum((anchors[:, None] - anchors) ** 2, axis=2))[0] + np.eye(len(anchors))
+        return np.hstack([moves, basis, far - basis @ near / 2])
+
+    def slope_along(self, pairs: Pairs, tangents: Pairs, left: bool, right: bool) -> Array:
+        width, (moving, still) = len(self.positions), (0, 1) if left else (1, 0)
+        count, total = (tangents.width - width) // 2, np.zeros(pairs.shape)
+        if left and right:  # only asked in other columns, or by a product rule that has no use for it
+            return total
+        for c in range(width):
+            total += pairs.differences(c) * tangents.sides(c)[moving]
+        total *= (2 if left else -2) * self._slope(pairs.squared_distances(width))
+        for p in range(width, width + count):
+            for a, b in (p, p + count), (p + count, p):
+                total -= tangents.sides(a)[moving] * pairs.sides(b)[still]
+        return self.typical_value(np.empty(0)) * total
 
 
 class PowerVariogram(_Intrinsic):
@@ -129,6 +160,9 @@ class PowerVariogram(_Intrinsic):
         values = np.where(r2 > 0, -np.exp(logs), 0.0)
         return [values, logs * values]
 
+    def _slope(self, r2: Array) -> Array:
+        return -self.exponent / 2 * np.exp((self.exponent - 2) * _log_distance(r2))
+
     def _anchors(self, points: Array) -> tuple[Array, Array]:
         return np.zeros((1, points.shape[1])), np.ones((len(points), 1))
 
@@ -146,6 +180,9 @@ class ThinPlate(_Intrinsic):
 
     def _profiles(self, r2: Array) -> list[Array]:
         return [r2 * _log_distance(r2)]
+
+    def _slope(self, r2: Array) -> Array:
+        return _log_distance(r2) + 0.5
 
     def _anchors(self, points: Array) -> tuple[Array, Array]:
         """The corners of a simplex around the center."""

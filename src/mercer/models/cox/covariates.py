@@ -37,7 +37,7 @@ class Raster:
             positions = schema.positions(grid.schema.names)
         else:
             positions = schema.positions(range(grid.schema.width))
-        return cls(positions, grid.axes, values.reshape(grid.shape))
+        return cls(positions, [np.sort(axis) for axis in grid.axes], values.reshape(grid.shape)[grid.rising])
 
     @cached_property
     def _interpolator(self) -> RegularGridInterpolator:
