@@ -51,9 +51,9 @@ def reach(kernel: Any) -> float:
 @contextmanager
 def using(name: str, required: bool = True) -> Iterator[None]:
     """Run on a back end. One that is missing and not `required` gives way to the CPU."""
-    if name not in ("cpu", "cuda"):
-        raise ValueError(f'backend must be "cpu" or "cuda", not {name!r}.')
-    backend = _cuda() if name == "cuda" else None
+    if name not in ("cpu", "cuda", "dask"):
+        raise ValueError(f'backend must be "cpu", "cuda" or "dask", not {name!r}.')
+    backend = _cuda() if name == "cuda" else _dask() if name == "dask" else None
     if isinstance(backend, str):
         if required:
             raise MissingBackend(backend)
@@ -76,3 +76,11 @@ def _cuda() -> Backend | str:
     if not module.has_card():
         return 'backend="cuda" found no NVIDIA GPU. Check that nvidia-smi lists one, or use backend="cpu".'
     return module.Cuda()
+
+
+@cache
+def _dask() -> Backend | str:
+    try:
+        return import_module("mercer.engine.cluster.operations").Cluster()
+    except ImportError as error:
+        return f'backend="dask" needs Dask ({error}). Install it with: pip install "mercer[dask]"'

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import ceil
+from operator import getitem
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -69,8 +70,8 @@ def spread(items: list[Part]) -> Parts[Part]:
     return Parts(items)
 
 
-def divided(rows: Any, pairs: float) -> Parts[Any]:
-    """Some rows as one partition here, or as many as a back end likes for a job of this size."""
+def divided(rows: Any, size: int, pairs: float, take: Callable[[Any, slice], Any] = getitem) -> Parts[Any]:
+    """`size` rows as one partition here, or as many as a back end likes for a job of so many `pairs`."""
     if not (count := part_count(pairs)):
         return Parts([rows])
-    return spread([rows[span] for span in spans(len(rows), ceil(len(rows) / count))])
+    return spread([take(rows, span) for span in spans(size, ceil(size / count))])

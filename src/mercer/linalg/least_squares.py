@@ -90,9 +90,14 @@ def least_squares(
     return LeastSquares(coefficients, float(residual**2), factor, basis)
 
 
+def triangle_of(X: Array, y: Array, weights: Array, intercept: bool) -> Array:
+    """R of √w [1 X y] = QR. Its few rows can stand for all of these in any least squares."""
+    return _Rows(X, y, weights, intercept).triangle() if len(X) else np.empty((0, intercept + X.shape[1] + 1))
+
+
 def centred_triangle(X: Array, y: Array, weights: Array, intercept: bool) -> tuple[Array, Array]:
     """R of √w [X y] = QR, with a last row of zeros, and the means that an intercept takes from the columns first."""
-    triangle = np.pad(_Rows(X, y, weights, intercept).triangle(), ((0, 1), (0, 0)))
+    triangle = np.pad(triangle_of(X, y, weights, intercept), ((0, 1), (0, 0)))
     if intercept:
         return triangle[1:, 1:], triangle[0, 1:] / triangle[0, 0]
     return triangle, np.zeros(triangle.shape[1])

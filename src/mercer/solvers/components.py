@@ -67,7 +67,7 @@ def _few_of_many(
         if error > _GOAL and len(X) <= _MOST_ROWS_OF_LAST_RESORT and whole is None:
             found = _exact(kernel, X, count, center, seed)
         else:
-            parts = whole or divided(X, _PASSES * len(X) * features.rank)
+            parts = whole or divided(X, len(X), _PASSES * len(X) * features.rank)
             streamed = _streamed(features, parts.map(kernel.embed), start, count, center, error)
             found = streamed, kernel.gram(X, streamed.points) @ streamed.weights
     if (error := found[0].error) > _ACCEPTABLE:

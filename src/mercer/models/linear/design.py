@@ -30,6 +30,12 @@ class Design:
             return self.source.columns(as_frame(X), self.names)
         return with_ones(as_points(X, self.source, owner)[0], self.intercept)
 
+    def columns(self, X: Any, owner: str) -> Array:
+        """The matrix without the intercept's column."""
+        if isinstance(self.source, Formula):
+            return self.matrix(X, owner)[:, self.intercept :]
+        return as_points(X, self.source, owner)[0]
+
     def constant_term(self, columns: Array) -> list[int]:
         """The positions of a term that does an intercept's work, as a column of ones or a full set of levels."""
         if self.intercept:

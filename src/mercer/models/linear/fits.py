@@ -1,23 +1,22 @@
-"""Least squares and generalised linear fits, and the form in which every fit is kept."""
+"""Least squares, robust standard errors, and the form in which every fit is kept."""
 
 import math
 import sys
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
+from mercer.engine.parts import Parts
 from mercer.engine.threads import thread_sum
-from mercer.inference.likelihoods import Dispersed, Gaussian, Likelihood
+from mercer.inference.likelihoods import Gaussian, Likelihood
 from mercer.inputs import Array, warn
-from mercer.linalg.least_squares import ColumnBasis, LeastSquares, Rounding, least_squares, row_blocks
+from mercer.linalg.least_squares import ColumnBasis, LeastSquares, Rounding, least_squares, row_blocks, triangle_of
 from mercer.models.linear.base import require_rows
 from mercer.models.linear.design import with_ones
 from mercer.models.linear.estimates import matrix_root
-from mercer.models.linear.newton import Evaluation, inverse_root, maximize
 
-_NUDGE = 1e-3
 _LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2, True: 2}
 
 
@@ -34,6 +33,11 @@ class Rows:
     def count(self) -> float:
         return float(self.counts.sum())
 
+    @property
+    def log_determinant(self) -> float:
+        """Of Gaussian errors' covariance, over σ²."""
+        return -float(self.counts @ np.log(self.exposure))
+
     def least_squares(self, y: Array, weights: Array, rounding: Rounding | None = None) -> LeastSquares:
         unequal = weights if np.count_nonzero(weights != 1) else None
         solution = least_squares(self.columns, y, unequal, intercept=self.intercept, rounding=rounding)
@@ -46,6 +50,17 @@ class Rows:
         if self.intercept:
             product += coefficients[0]
         return product
+
+
+class Observed(NamedTuple):
+    """One partition of the rows, with their responses."""
+
+    rows: Rows
+    y: Array
+
+    def subset(self, span: slice) -> "Observed":
+        rows = self.rows
+        return Observed(Rows(rows.columns[span], rows.intercept, rows.counts[span], rows.exposure[span]), self.y[span])
 
 
 @dataclass(frozen=True)
@@ -73,7 +88,21 @@ class Fit:
 
 def fit_least_squares(rows: Rows, y: Array, rounding: Rounding | None) -> Fit:
     solution = rows.least_squares(y, rows.counts * rows.exposure, rounding)
-    return gaussian_fit("Least squares", solution, rows.count, -float(rows.counts @ np.log(rows.exposure)))
+    return gaussian_fit("Least squares", solution, rows.count, rows.log_determinant)
+
+
+def fit_partitions(parts: Parts[Observed]) -> Fit:
+    """Least squares, from a triangle for each partition."""
+    triangles, counts, log_determinants = zip(*parts.each(_reduced), strict=True)
+    stacked, count = np.vstack(triangles), sum(counts)
+    solution = least_squares(stacked[:, :-1], stacked[:, -1])
+    require_rows(count, solution.basis.rank, weighted=count != round(count))
+    return gaussian_fit("Least squares", solution, count, sum(log_determinants))
+
+
+def _reduced(part: Observed) -> tuple[Array, float, float]:
+    rows, y = part
+    return triangle_of(rows.columns, y, rows.counts * rows.exposure, rows.intercept), rows.count, rows.log_determinant
 
 
 def gaussian_fit(method: str, solution: LeastSquares, count: float, log_determinant: float) -> Fit:
@@ -86,50 +115,6 @@ def gaussian_fit(method: str, solution: LeastSquares, count: float, log_determin
 def gaussian(variance: float) -> Gaussian:
     """An exact fit has no variance, but a density needs some."""
     return Gaussian(dispersion=max(variance, sys.float_info.min))
-
-
-def fit_generalized(rows: Rows, y: Array, likelihood: Likelihood, start: Array) -> Fit:
-    """Maximum likelihood, in an orthonormal basis, where units and offsets cannot matter."""
-    first = rows.least_squares(start, rows.counts)
-    basis, offset = rows.times(first.basis.transform), rows.times(first.coefficients)
-    rank, count = first.basis.rank, rows.count
-    learned = isinstance(likelihood, Dispersed) and likelihood.dispersion is None
-
-    def likelihood_at(point: Array) -> Likelihood:
-        """A point holds the coefficients, then the log of the dispersion if that is learned."""
-        if learned and isinstance(likelihood, Dispersed):
-            return replace(likelihood, dispersion=float(np.exp(point[-1])))
-        return likelihood
-
-    def evaluate(point: Array) -> Evaluation:
-        latent = offset + basis @ point[:rank]
-
-        def total(nudge: float) -> float:
-            return float(rows.counts @ likelihood_at(point + nudge).log_density(y, latent, rows.exposure))
-
-        def derivatives() -> tuple[Array, Array]:
-            slope, curvature = likelihood_at(point).derivatives(y, latent, rows.exposure)
-            gradient, information = (rows.counts * slope) @ basis, weighted_products(basis, rows.counts * curvature)
-            if not learned:
-                return gradient, information
-            # The dispersion is orthogonal to the coefficients, so it needs no cross terms.
-            below, above = total(-_NUDGE), total(_NUDGE)
-            rise, bend = (above - below) / (2 * _NUDGE), (2 * value - above - below) / _NUDGE**2
-            return np.append(gradient, rise), block_diag(information, max(bend, abs(rise) / 2))
-
-        value = total(0.0)
-        return value, derivatives
-
-    start_point = np.array([0.0] * rank + [np.log(first.residual_sum / count or 1.0)] * learned)
-    peak, (log_likelihood, _) = maximize(evaluate, start_point)
-    fitted = likelihood_at(peak)
-    fisher = fitted.fisher(offset + basis @ peak[:rank], rows.exposure)
-    root = inverse_root(weighted_products(basis, rows.counts * fisher))
-    # Where a coefficient runs off to infinity, the information about it vanishes.
-    if np.abs(root).max() * np.sqrt(fitted.fisher(start, rows.exposure).min()) > 1e4:
-        warn_unbounded("separate the classes, or pick out a group whose counts are all zero")
-    solution = moved(first, peak[:rank], root)
-    return Fit("Generalised linear model", solution, fitted, count, log_likelihood, extra_parameters=learned)
 
 
 def moved(start: LeastSquares, step: Array, root: Array) -> LeastSquares:
@@ -151,11 +136,17 @@ def warn_unbounded(cause: str) -> None:
     )
 
 
-def robust_root(rows: Rows, y: Array, fit: Fit, kind: bool | str) -> Array:
+def robust_root(parts: Parts[Observed], fit: Fit, kind: bool | str) -> Array:
     """A root of B (Σ sᵢ² aᵢ aᵢᵀ / (1 − hᵢ)ᵏ) B, for scores s, leverages h and inverse information B."""
     if kind not in _LEVERAGE_POWERS:
         raise ValueError(f"robust must be False or one of {list(_LEVERAGE_POWERS)}, but it is {kind!r}.")
-    transform, likelihood = fit.solution.basis.transform, unit_likelihood(fit)
+    transform = fit.solution.basis.transform
+    inflation = fit.count / (fit.count - transform.shape[1]) if kind == "HC1" else 1.0
+    return transform @ matrix_root(inflation * parts.sum(partial(_meat, fit, _LEVERAGE_POWERS[kind])))
+
+
+def _meat(fit: Fit, power: int, part: Observed) -> Array:
+    (rows, y), transform, likelihood = part, fit.solution.basis.transform, unit_likelihood(fit)
 
     def meat(span: slice) -> Array:
         block, exposure = with_ones(rows.columns[span], rows.intercept), rows.exposure[span]
@@ -164,10 +155,9 @@ def robust_root(rows: Rows, y: Array, fit: Fit, kind: bool | str) -> Array:
         # A row of leverage 1 is fitted exactly, so it says nothing of its own variance.
         remaining[remaining < 1e-9] = np.inf
         score = likelihood.derivatives(y[span], latent, exposure)[0]
-        return weighted_products(basis, rows.counts[span] * score**2 / remaining ** _LEVERAGE_POWERS[kind])
+        return weighted_products(basis, rows.counts[span] * score**2 / remaining**power)
 
-    inflation = fit.count / (fit.count - transform.shape[1]) if kind == "HC1" else 1.0
-    return transform @ matrix_root(inflation * thread_sum(meat, row_blocks(rows.columns)))
+    return thread_sum(meat, row_blocks(rows.columns))
 
 
 def unit_likelihood(fit: Fit) -> Likelihood:

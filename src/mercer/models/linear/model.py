@@ -1,44 +1,54 @@
 """The linear model and its generalisations, with their inference."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import chdtri, ndtri
+from sklearn.base import clone
 
+from mercer.engine.parts import divided
 from mercer.engine.progress import progress
 from mercer.inference.likelihoods import Gaussian, Likelihood
 from mercer.inputs import Array, as_row_values, as_seed, as_weights, require_finite, target_names, warn
 from mercer.kernels import Kernel, Learn
+from mercer.models.backends import on_its_backend
 from mercer.models.base import as_kernel, as_solver
 from mercer.models.linear.anova import all_effects, anova_table
 from mercer.models.linear.base import LinearEstimator
 from mercer.models.linear.correlated import Correlation, fit_correlated, kernel_inputs
-from mercer.models.linear.design import as_intervals, learn_design
+from mercer.models.linear.design import Design, as_intervals, learn_design
 from mercer.models.linear.estimates import Estimates, tail
 from mercer.models.linear.fits import (
     Fit,
+    Observed,
     Rows,
-    fit_generalized,
     fit_least_squares,
+    fit_partitions,
     gaussian,
     robust_root,
     unit_likelihood,
 )
+from mercer.models.linear.generalized import fit_generalized
 from mercer.models.linear.intervals import fit_intervals
 from mercer.models.linear.responses import Responses
 from mercer.models.linear.summary import dependence_note, summarize
+from mercer.models.partitions import sampled
 from mercer.solvers import Solver
 from mercer.spaces.functionals import Functional
 
+_PAIRS_PER_CELL = 5  # kernel values that take as long as a cell of the design does
 
+
+@on_its_backend
 class LinearModel(LinearEstimator):
     """y = β₀ + Σ βⱼ xⱼ + e with e ~ N(0, σ²), or y ~ `likelihood` about that sum.
 
     `formula`, such as "y ~ a * b + poly(c, 2)", builds the columns from a frame. `robust` asks for standard
     errors that allow unequal variances: "HC0" to "HC3", or True for "HC3". `kernel` makes the errors a
-    Gaussian process plus `noise`, with whatever is left out learned by restricted likelihood; `solver` and
-    `random_state` are then as in `GPRegressor`.
+    Gaussian process plus `noise`, with whatever is left out learned by restricted likelihood; `solver` is then as in
+    `GPRegressor`, and so are `backend` and `random_state`.
 
     A column that earlier ones span is listed in `dependent_`, and gets a zero coefficient. In all methods,
     `relative_noise` multiplies a row's σ², and `exposure` is its trials, time or area under a likelihood.
@@ -54,6 +64,7 @@ class LinearModel(LinearEstimator):
         kernel: Kernel | None = None,
         noise: float | Learn | None = None,
         solver: Solver | str = "auto",
+        backend: str = "cpu",
         random_state: Any = 0,
     ) -> None:
         self.formula = formula
@@ -63,6 +74,7 @@ class LinearModel(LinearEstimator):
         self.kernel = kernel
         self.noise = noise
         self.solver = solver
+        self.backend = backend
         self.random_state = random_state
 
     def fit(
@@ -79,31 +91,39 @@ class LinearModel(LinearEstimator):
 
         `between=(lower, upper)` takes the place of y for responses known only to lie in intervals.
         """
-        design, columns = learn_design(X, self.formula, bool(self.fit_intercept))
-        counts = as_weights(sample_weight, len(columns))
-        exposures = self._exposure(len(columns), relative_noise, exposure)
-        used = slice(None) if counts.all() else counts > 0
-        rows = Rows(columns[used], design.intercept, counts[used], exposures[used])
         self._require_compatible(y, between)
+        (X, y, *per_row), whole = sampled(self.random_state, X, y, sample_weight, relative_noise, exposure)
+        design, columns = learn_design(X, self.formula, bool(self.fit_intercept))
+        rows, used = self._used_rows(design, columns, as_weights(per_row[0], len(columns)), *per_row[1:])
+        if whole and (between is not None or self.kernel is not None):
+            raise ValueError("kernel= and between= need the rows in memory, and not in partitions.")
         correlation = None
         if between is not None:
             lower, upper = _as_between(between, len(columns))
             fit = fit_intervals(rows, lower[used], upper[used])
-        else:
+        elif kernel := as_kernel(self.kernel):
             response = design.response(X, y, len(columns))
-            if kernel := as_kernel(self.kernel):
-                kernel, points, schema = kernel_inputs(kernel, X, self.formula is not None)
-                settings = self._noise(), as_solver(self.solver, schema), as_seed(self.random_state)
-                with progress("Fitting"):
-                    fit, correlation = fit_correlated(rows, response[used], kernel, points[used], schema, *settings)
-            elif self.likelihood is None or self._is_gaussian():
-                fit = fit_least_squares(rows, response[used], lambda: design.rounding(X, columns, used))
+            kernel, points, schema = kernel_inputs(kernel, X, self.formula is not None)
+            settings = self._noise(), as_solver(self.solver, schema), as_seed(self.random_state)
+            with progress("Fitting"):
+                fit, correlation = fit_correlated(rows, response[used], kernel, points[used], schema, *settings)
+        else:
+            response = design.response(X, y, len(columns))[used]
+            if whole:
+                parts = whole.map(partial(clone(self)._observed, design))
             else:
-                start = self.likelihood.start(response, exposures)
-                fit = fit_generalized(rows, response[used], self.likelihood, start[used])
+                parts = divided(
+                    Observed(rows, response), len(response), _PAIRS_PER_CELL * columns.size, Observed.subset
+                )
+            if self.likelihood is not None and not self._is_gaussian():
+                fit = fit_generalized(parts, self.likelihood)
+            elif whole or len(parts) > 1:
+                fit = fit_partitions(parts)
+            else:
+                fit = fit_least_squares(rows, response, lambda: design.rounding(X, columns, used))
         root = fit.solution.basis.transform * np.sqrt(fit.variance)
         if self.robust:
-            root = robust_root(rows, response[used], fit, self.robust)
+            root = robust_root(parts, fit, self.robust)
         elif correlation:
             root = root @ correlation.widening
         self._design, self._fit, self._correlation = design, fit, correlation
@@ -114,6 +134,18 @@ class LinearModel(LinearEstimator):
         if fit.solution.basis.dependent:
             warn(dependence_note(self.dependent_))
         return self
+
+    def _used_rows(self, design: Design, columns: Array, counts: Array, *exposure: Any) -> tuple[Rows, Array | slice]:
+        """Those with any weight, and which they are."""
+        used = slice(None) if counts.all() else counts > 0
+        return Rows(columns[used], design.intercept, counts[used], self._exposure(len(counts), *exposure)[used]), used
+
+    def _observed(self, design: Design, X: Any, y: Any, sample_weight: Any, *exposure: Any) -> Observed:
+        """A partition, read as the sample was."""
+        columns = design.columns(X, type(self).__name__)
+        counts = as_row_values(1.0 if sample_weight is None else sample_weight, len(columns), "sample_weight")
+        rows, used = self._used_rows(design, columns, counts, *exposure)
+        return Observed(rows, design.response(X, y, len(columns))[used])
 
     def _require_compatible(self, y: Any, between: Any) -> None:
         plain = self._is_gaussian() and not self.robust

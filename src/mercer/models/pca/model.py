@@ -1,6 +1,7 @@
 """Kernel principal component analysis."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -8,12 +9,13 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from mercer.engine.progress import progress
 from mercer.inference.spread import free_origin, from_spread
-from mercer.inputs import Array, as_points, as_seed, as_weights
+from mercer.inputs import Array, Schema, as_points, as_seed, as_weights
 from mercer.kernels import Kernel, Linear
 from mercer.kernels.base import read_points
 from mercer.linalg.eigen import stable_signs
 from mercer.models.backends import on_its_backend
 from mercer.models.base import Estimator, forget_fit, remember_columns, require_fitted
+from mercer.models.partitions import sampled
 from mercer.models.pca.preimages import nearest_points
 from mercer.models.summary import Facts, counted, fixed_values, kernel_lines, listed, summarize
 from mercer.solvers.components import Components, principal_components
@@ -29,7 +31,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     kernel : by default RBF. Length scales that are left out come from each column's spread.
     n_components : `None` keeps all that have any variance. Those past the rank of the data are zero.
     center : whether to measure from the mean, as a covariance does, or from the origin.
-    backend : "cpu", or "cuda" for an NVIDIA GPU.
+    backend : "cpu", "cuda" for an NVIDIA GPU, or "dask" for a cluster.
     random_state : picks the rows that large problems start from.
 
     Attributes
@@ -58,24 +60,31 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
-        return self._fit(X)
+        scores = self._fit(X)
+        return self.transform(X) if scores is None else scores
 
-    def _fit(self, X: Any) -> Array:
+    def _fit(self, X: Any) -> Array | None:
+        """Gives the scores, unless the rows are in partitions."""
         count, center = self.n_components, bool(self.center)
         if count is not None and (not isinstance(count, int | np.integer) or count < 1):
             raise ValueError(f"n_components must be a positive whole number or None, not {count!r}.")
-        points, schema = read_points(X, self.kernel)
+        (held,), whole = sampled(self.random_state, X)
+        points, schema = read_points(held, self.kernel)
         rows = len(as_weights(None, len(points)))
         forget_fit(self)
         kernel, seed = from_spread(self.kernel, schema, points), as_seed(self.random_state)
         origin = free_origin(kernel, schema, points) if center else np.zeros(schema.width)
         points = points - origin
+        parts = whole.map(partial(_points, schema, origin)) if whole else None
         with progress("Finding components"):
-            found, values = principal_components(kernel, points, count or rows, center, seed)
+            found, values = principal_components(kernel, points, count or rows, center, seed, parts)
+            sums, trace = values.sum(axis=0), kernel.gram(points).diagonal().sum()
+            if whole and parts:
+                by_part, traces, ends = zip(*parts.each(partial(_tally, kernel, found)), strict=True)
+                rows, sums, trace, values = whole.rows, sum(by_part), sum(traces), np.vstack(ends)
         kept = slice(count or max(np.count_nonzero(found.eigenvalues), 1))
-        means = center * values[:, kept].mean(axis=0)
+        means, total = center * sums[kept] / rows, trace / rows - center * found.squared_mean
         signs = stable_signs(scores := values[:, kept] - means)
-        total = kernel.gram(points).diagonal().mean() - center * found.squared_mean
         if origin.any():
             found = _about_zero(replace(found, weights=found.weights[:, kept]), origin)
             means = means + kernel.gram(origin[None], found.points) @ found.weights[:, kept]
@@ -87,7 +96,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.explained_variance_ = self.eigenvalues_ / rows
         self.explained_variance_ratio_ = self.explained_variance_ / max(total, self.explained_variance_.sum(), 1e-300)
         self.centered_, self.n_samples_ = center, rows
-        return scores * signs
+        return scores * signs if held is X else None
 
     def transform(self, X: Any) -> Array:
         require_fitted(self)
@@ -141,6 +150,17 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     @property
     def _n_features_out(self) -> int:
         return len(self.eigenvalues_)
+
+
+def _points(schema: Schema, origin: Array, X: Any) -> Array:
+    return as_points(X, schema)[0] - origin
+
+
+def _tally(kernel: Kernel, found: Components, points: Array) -> tuple[Array, float, Array]:
+    """For a partition: the sums of the components' values and of k(x, x), and the least and greatest values."""
+    values = kernel.gram(points, found.points) @ found.weights
+    ends = np.array([values.min(axis=0), values.max(axis=0)]) if len(values) else values
+    return values.sum(axis=0), kernel.gram(points).diagonal().sum(), ends
 
 
 def _about_zero(found: Components, origin: Array) -> Components:

@@ -1,0 +1,1 @@
+"""The Dask back end. Nothing here is imported until it is asked for."""

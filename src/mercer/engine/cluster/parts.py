@@ -1,0 +1,160 @@
+"""Partitions on Dask workers. Each is a task in Dask's graph, so that what a lost worker held is made again."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import cloudpickle
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from dask import delayed
+from distributed import Client, get_worker, wait
+
+from mercer.engine.backend import using
+from mercer.engine.memory import limited_to
+from mercer.engine.parts import Part, Parts, Result, total
+from mercer.engine.progress import tick
+from mercer.engine.threads import own_threads, spans
+from mercer.objects import all_objects
+
+_SMALL_PARCEL = 100_000  # bytes, up to which each task carries its own copy
+_KEPT_SHARE = 0.2  # of the workers' memory
+_TERMS_PER_SUM, _GLANCE = 4, 0.25
+
+
+class Box:
+    """Keeps Dask from taking a value apart in search of tasks, and tells it how dear the value is to move."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __sizeof__(self) -> int:
+        return size_of(self.value)
+
+
+def size_of(value: Any, depth: int = 6) -> int:
+    if isinstance(value, pd.DataFrame):
+        return int(value.memory_usage().sum())
+    if isinstance(value, bytes) or hasattr(value, "nbytes"):
+        return len(value) if isinstance(value, bytes) else value.nbytes
+    inside = value if isinstance(value, tuple | list) else getattr(value, "__dict__", {}).values()
+    return 64 + sum(size_of(one, depth - 1) for one in inside if depth)
+
+
+def parcel(work: Callable[..., Any]) -> Any:
+    """The work, with the objects that the codes in any points stand for. A large one reaches each worker once."""
+    packed = cloudpickle.dumps((all_objects(), work))
+    return Box(packed) if len(packed) <= _SMALL_PARCEL else delayed(Box(packed), traverse=False)
+
+
+@lru_cache(maxsize=1)
+def _opened(packed: bytes) -> Any:
+    """Tasks in a row then share what a model rebuilds on demand."""
+    return cloudpickle.loads(packed)
+
+
+def run(packed: Box, *boxes: Box) -> Box:
+    opened = _opened(packed.value)
+    with using("cpu"), own_threads(), limited_to(_memory_for_a_task()):
+        return Box(opened[1](*(box.value for box in boxes)))
+
+
+def _memory_for_a_task() -> float | None:
+    try:
+        worker = get_worker()
+    except ValueError:  # a lazy result is being computed without the cluster
+        return None
+    return worker.memory_manager.memory_limit and worker.memory_manager.memory_limit / worker.state.nthreads
+
+
+class ClusterParts(Parts[Part]):
+    def __init__(self, client: Client, tasks: Iterable[Any]) -> None:
+        """Each task gives a `Box`."""
+        self._client, self.tasks = client, list(tasks)
+
+    @classmethod
+    def sending(cls, client: Client, items: Iterable[Part]) -> "ClusterParts[Part]":
+        return cls(client, (delayed(Box(item), traverse=False) for item in items))
+
+    @property
+    def items(self) -> list[Part]:  # type: ignore[override]
+        """Brought here, for a pickle or a model file."""
+        return self._gather(self.tasks)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parts, (self.items,)
+
+    def __len__(self) -> int:
+        return len(self.tasks)
+
+    def __bool__(self) -> bool:
+        return self._client.status == "running"
+
+    def map(self, work: Callable[..., Result], *beside: Sequence[Any]) -> "ClusterParts[Result]":
+        packed, rows = parcel(work), zip(self.tasks, *beside, strict=True)
+        return ClusterParts(self._client, (delayed(run)(packed, task, *map(Box, more)) for task, *more in rows))
+
+    def kept(self) -> "ClusterParts[Part]":
+        return ClusterParts(self._client, self._running().persist(self.tasks, optimize_graph=False))
+
+    def kept_if_room(self) -> "ClusterParts[Part]":
+        first = ClusterParts(self._client, self.tasks[:1]).kept()
+        every = ClusterParts(self._client, first.tasks + self.tasks[1:])
+        room = sum(one["memory_limit"] or np.inf for one in self._client.scheduler_info(-1)["workers"].values())
+        return every.kept() if first.each(size_of)[0] * len(self) <= _KEPT_SHARE * room else every
+
+    def ask(self, work: Callable[[Part, Any], Result], questions: Mapping[int, Any]) -> list[Result]:
+        packed = parcel(work)
+        return self._gather([delayed(run)(packed, self.tasks[at], Box(one)) for at, one in questions.items()])
+
+    def each(self, work: Callable[[Part], Result]) -> list[Result]:
+        return self.map(work).items
+
+    def sum(self, work: Callable[[Part], Any]) -> Any:
+        terms = self.map(work).tasks
+        while len(terms) > _TERMS_PER_SUM:
+            terms = [delayed(_added)(*terms[span]) for span in spans(len(terms), _TERMS_PER_SUM)]
+        return total(*self._gather(terms))
+
+    def regroup(self, split: Callable[[Part], tuple[Any, Any]], count: int) -> "ClusterParts[Any]":
+        frames = [delayed(_labelled)(task) for task in self.map(split).tasks]
+        meta = self._gather([delayed(Box)(frames[0].head(0))])[0]
+        grouped = dd.from_delayed(frames, meta, verify_meta=False).set_index("place", divisions=[*range(count), count])
+        return ClusterParts(self._client, (delayed(_rows)(task) for task in grouped.to_delayed()))
+
+    def _running(self) -> Client:
+        if not self:
+            raise RuntimeError(
+                "This model's rows were on a Dask cluster that has closed. Fit it again, and to keep it, call "
+                "mercer.save while the cluster runs."
+            )
+        return self._client
+
+    def _gather(self, tasks: list[Any]) -> list[Any]:
+        futures = self._running().compute(tasks, optimize_graph=False)
+        try:
+            while not all(future.done() for future in futures):
+                with suppress(TimeoutError):
+                    wait(futures, _GLANCE)
+                tick()
+                if any(future.status == "error" for future in futures):
+                    break
+            return [box.value for box in self._client.gather(futures)]
+        finally:
+            for future in futures:  # after an error or Ctrl-C, this cancels the rest
+                future.release()
+
+
+def _added(*boxes: Box) -> Box:
+    return Box(total(*(box.value for box in boxes)))
+
+
+def _labelled(box: Box) -> pd.DataFrame:
+    rows, places = box.value
+    return pd.DataFrame(rows, columns=list(map(str, range(rows.shape[1])))).assign(place=places.astype(np.int64))
+
+
+def _rows(frame: pd.DataFrame) -> Box:
+    return Box(np.array(frame, float, order="C"))
