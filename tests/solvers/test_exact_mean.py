@@ -1,5 +1,7 @@
 """Approximate solvers, and the automatic choice among them, against the dense solver."""
 
+import re
+
 import numpy as np
 import pytest
 from reference import Cauchy, assert_close, bound, hills, layout, rms, survey
@@ -91,6 +93,19 @@ def test_the_automatic_choice_is_near_the_exact_answer(width, kernel, sd, chosen
     gp, mean_error, sd_error = compared(kernel, sd**2, "auto", X, y, rng.random((100, width)))
     assert isinstance(gp.solver_, chosen)
     assert mean_error < 0.01 and sd_error < 0.1
+
+
+def test_sds_reach_the_exact_level_where_no_number_of_neighbours_shows_it(rng):
+    (X, y, _), kernel = survey(2000, 8, 0.03), RBF(lengthscale=0.7, variance=1)
+    gp, _, sd_error = compared(kernel, 1e-3, Vecchia(rank=128, prediction_neighbors=20), X, y, rng.random((200, 8)))
+    reported = float(re.search(r"sds within ([\d.]+)%", gp.summary())[1]) / 100
+    assert sd_error < 0.1 and 0.8 * sd_error < reported < 2 * sd_error
+
+
+def test_the_automatic_choice_warns_of_sds_that_it_cannot_mend(as_if_large, monkeypatch):
+    monkeypatch.setattr(auto, "approximate", lambda *_: Vecchia(prediction_neighbors=4))
+    with pytest.warns(MercerWarning, match="The sds are only good to about"):
+        GPRegressor(RBF(lengthscale=0.7, variance=1), noise=1e-3).fit(*survey(600, 8, 0.03)[:2])
 
 
 def test_a_poor_preconditioner_still_gives_the_exact_trend():

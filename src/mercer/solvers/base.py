@@ -80,6 +80,10 @@ class Factor(ABC):
         """The points and weights that give `mean` as a sum of kernels, if those are not the sites and C⁻¹ V."""
         return None
 
+    def left_out(self, rows: Array) -> Array:
+        """The variance that `predict` would give at each of these sites, were it not among them."""
+        return (1 / self.precision_diagonal() - self.sites.noise(self.noise))[rows]
+
     def richer(self, times: float) -> Self:
         """This factor, predicting with about so many times the information, if it does not use all of it."""
         return self

@@ -1,6 +1,8 @@
 """Compare an approximate factor's predictions with richer ones at some probes, and mend what that shows."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -17,9 +19,16 @@ TOLERANCE = 0.1
 
 _PROBES = 48
 _NEAR_REFERENCE, _FAR_REFERENCE = 4, 16  # times the neighbours
+_RICHNESSES = (1, 2)
 _SD_ERROR = 0.02
+_LEVEL_SITES, _LEVEL_ACCURACY = 1024, 3e-3
+# Random signs give the level of the variances to about √(2 / (effective parameters · vectors)).
+_LEAST_FREEDOM, _AMPLE_FREEDOM, _MOST_VECTORS = 150, 10_000, 8
 _MOST_GAIN = 8
 _NEGLIGIBLE = 3e-4  # of the target's sd: errors of the mean are measured against no smaller a predictive sd
+
+QuadraticForm: TypeAlias = Callable[[Array, float], float | None]
+"""Σ vᵀ C⁻¹ v over columns, for the exact covariance, to a relative accuracy, unless that is out of reach."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +38,8 @@ class Check:
     richness: int = 1
     """See `Factor.richer`."""
     extrapolation: float = 0.0
-    """Neighbours leave too much of the prior variance, the more so the more the farther ones still help. That
-    share, to the power 1 + extrapolation · `_gain`, is about the exact one."""
+    """Neighbours leave too much variance, the more so the more the farther ones still help. The excess in its
+    logarithm is about this times `_gain`, times the share of the prior variance that they explain."""
     mean_error: float = 0.0
     sd_error: float = 0.0
 
@@ -49,8 +58,19 @@ class Check:
         return _extrapolated(variance, kernel.gram(factor.sites.X).diagonal(), self.extrapolation * gain)
 
 
-def check(factor: Factor, fit: TrendFit, seed: int, means: bool, sds: bool, at: Array | None = None) -> Check:
-    """Measure, and tighten, the factor's means, its sds or both. By default that is done `at` its own probes."""
+def check(
+    factor: Factor,
+    fit: TrendFit,
+    seed: int,
+    means: bool,
+    sds: bool,
+    at: Array | None = None,
+    form: QuadraticForm | None = None,
+) -> Check:
+    """Measure, and tighten, the factor's means, its sds or both. By default that is done `at` its own probes.
+
+    Where the mean is exact, the same solves give a `form`.
+    """
     tick("checking the approximation")
     X, kernel = probes(factor, seed) if at is None else at, factor.kernel
     noise, prior = float(np.median(factor.sites.noise(factor.noise))), kernel.gram(X).diagonal()
@@ -65,20 +85,74 @@ def check(factor: Factor, fit: TrendFit, seed: int, means: bool, sds: bool, at: 
         mean_error = np.sqrt(np.mean(shift**2 / variances, axis=0)).max()
         return float(mean_error) * means, _sd_error(prediction.variance, reference.variance, floor) * sds
 
-    prediction = factor.predict(X, kernel)
-    mean_error, sd_error = errors(prediction, factor.richer(_NEAR_REFERENCE).predict(X, kernel))
+    near = factor.richer(_NEAR_REFERENCE).predict(X, kernel)
+    mean_error, sd_error = errors(factor.predict(X, kernel), near)
     if mean_error <= TOLERANCE / 2 and sd_error <= _SD_ERROR:
         return Check(1, 0.0, mean_error, sd_error)
+    if sd_error > TOLERANCE / 2 and form and (level := _Level.measured(factor, form, seed)):
+        return _levelled(factor, level, X, near.variance, floor)
     reference = factor.richer(_FAR_REFERENCE).predict(X, kernel)
-    richness = 2 if errors(prediction, reference)[0] > TOLERANCE else 1
-    factor = factor.richer(richness)
-    prediction = factor.predict(X, kernel)
-    variance, wanted = np.abs(prediction.variance), np.abs(reference.variance)
-    ours, theirs = (np.log((one + floor) / (prior + floor)) for one in (variance, wanted))
-    gain = _gain(factor, X, kernel, variance) if sds else np.zeros(len(X))
-    extrapolation = max(float((theirs - ours) @ (gain * ours) / (np.sum((gain * ours) ** 2) or 1.0)), 0.0)
-    corrected = Prediction(prediction.columns, _extrapolated(variance, prior, extrapolation * gain))
-    return Check(richness, extrapolation, *errors(corrected, reference))
+    for richness in _RICHNESSES:
+        richer = factor.richer(richness)
+        prediction = richer.predict(X, kernel)
+        variance, wanted = np.abs(prediction.variance), np.abs(reference.variance)
+        excess = np.log((variance + floor) / (wanted + floor))
+        gain = _gain(richer, X, kernel, variance) if sds else np.zeros(len(X))
+        symptom = gain * _explained(variance, prior)
+        extrapolation = max(float(excess @ symptom / (symptom @ symptom or 1.0)), 0.0)
+        corrected = Prediction(prediction.columns, _extrapolated(variance, prior, extrapolation * gain))
+        if max(left := errors(corrected, reference)) <= TOLERANCE:
+            break
+    return Check(richness, extrapolation, *left)
+
+
+@dataclass(frozen=True)
+class _Level:
+    """What the exact variances at some sites, each given all the others, come to on average.
+
+    With many columns or heavy noise, no affordable number of neighbours shows that. But 1 / (C⁻¹)ᵢᵢ is a site's
+    variance plus its noise, and for a vector s of random signs sᵀ C⁻¹ s is about Σ sᵢ² (C⁻¹)ᵢᵢ (Hutchinson, 1989).
+    """
+
+    rows: Array
+    squares: Array
+    total: float
+
+    @classmethod
+    def measured(cls, factor: Factor, form: QuadraticForm, seed: int) -> Self | None:
+        count, rng = len(factor.sites), np.random.default_rng(seed)
+        rows = rng.choice(count, min(_LEVEL_SITES, count), replace=False)
+        variance, noise = np.maximum(factor.left_out(rows), 0.0), factor.sites.noise(factor.noise)[rows]
+        share = float(np.mean(variance / (variance + noise)))
+        if count * share < _LEAST_FREEDOM:
+            return None
+        vectors = np.zeros((count, min(int(_AMPLE_FREEDOM / (count * share)) + 1, _MOST_VECTORS)))
+        columns = np.arange(len(rows)) % vectors.shape[1]
+        vectors[rows, columns] = rng.choice([-1, 1], len(rows)) * np.sqrt(variance + noise)
+        total = form(vectors, _LEVEL_ACCURACY * share)
+        return None if total is None else cls(rows, variance + noise, total)
+
+    def extrapolation(self, factor: Factor) -> float:
+        """The one that brings this factor's variances to the level."""
+        variance, noise = factor.left_out(self.rows), factor.sites.noise(factor.noise)[self.rows]
+        prior = factor.kernel.gram(factor.sites.X[self.rows]).diagonal()
+        gain = _gain_over(factor.richer(1 / 4).left_out(self.rows), variance)
+        trials = np.append(0.0, np.geomspace(1e-3, 10, 50))
+        totals = [np.sum(self.squares / (_extrapolated(variance, prior, one * gain) + noise)) for one in trials]
+        return float(np.interp(self.total, totals, trials))
+
+
+def _levelled(factor: Factor, level: _Level, X: Array, reference: Array, floor: Array) -> Check:
+    """The error that is left is in how variances differ from place to place. The `reference` shares about half of
+    its square, and shows the other half."""
+    for richness in _RICHNESSES:
+        richer = factor.richer(richness)
+        found = Check(richness, level.extrapolation(richer))
+        variance = found.corrected(richer.predict(X, factor.kernel).variance, richer, X, factor.kernel)
+        shift = np.exp(np.mean(np.log((variance + floor) / (np.abs(reference) + floor))))
+        if (error := 2**0.5 * _sd_error(variance, shift * reference, floor)) <= TOLERANCE:
+            break
+    return replace(found, sd_error=error)
 
 
 def probes(factor: Factor, seed: int) -> Array:
@@ -97,14 +171,22 @@ def _beside(factor: Factor, rows: Array | slice) -> Array:
 
 
 def _gain(factor: Factor, X: Array, part: Kernel, variance: Array) -> Array:
-    """How much the last three quarters of the neighbours lower the log variance."""
-    poorer = factor.richer(1 / 4).predict(X, part).variance
-    return np.log(np.clip(np.divide(poorer, variance, out=np.ones(len(X)), where=variance > 0), 1.0, _MOST_GAIN))
+    return _gain_over(factor.richer(1 / 4).predict(X, part).variance, variance)
 
 
-def _extrapolated(variance: Array, prior: Array, power: Array | float) -> Array:
-    variance = np.clip(variance, 0.0, prior)
-    return variance * np.divide(variance, prior, out=np.ones(len(prior)), where=prior > 0) ** np.minimum(power, 2.0)
+def _gain_over(poorer: Array, variance: Array) -> Array:
+    """The root of how much the last three quarters of the neighbours lower the log variance, since at one point
+    much of that is chance."""
+    ratios = np.divide(poorer, variance, out=np.ones(len(variance)), where=variance > 0)
+    return np.sqrt(np.log(np.clip(ratios, 1.0, _MOST_GAIN)))
+
+
+def _extrapolated(variance: Array, prior: Array, strength: Array | float) -> Array:
+    return np.clip(variance, 0.0, prior) * np.exp(-strength * _explained(variance, prior))
+
+
+def _explained(variance: Array, prior: Array) -> Array:
+    return np.clip(1 - np.divide(variance, prior, out=np.ones(len(prior)), where=prior > 0), 0.0, 1.0)
 
 
 def _sd_error(variance: Array, reference: Array, floor: Array) -> float:

@@ -70,6 +70,11 @@ class Posterior:
                 "from it. To close the gap, pass solver=solvers.Vecchia(neighbors=60, rank=2000), allow more noise, "
                 "or use fewer rows."
             )
+        if self.solution.check.sd_error > TOLERANCE and solver is None:
+            warn(
+                f"The sds are only good to about {self.solution.check.sd_error:.0%}. To sharpen them, pass "
+                "solver=solvers.Vecchia(rank=2000, prediction_neighbors=200), or solvers.Dense() if memory allows."
+            )
         return self
 
     @classmethod
@@ -104,7 +109,7 @@ class Posterior:
                 return Solution(
                     refinement.start.weights, fit.coefficients, *shared, error=checked.mean_error, check=checked
                 )
-        checked = check(factor, fit, self._seed, False, True) if with_sds else Check()
+        checked = check(factor, fit, self._seed, False, True, form=refinement.quadratic_form) if with_sds else Check()
         squares = np.maximum(np.einsum("ij,ij->j", self.sites.targets, best.weights), 0.0)
         facts = fit.log_determinant, sds, best.method, best.iterations, best.error, checked
         return Solution(best.weights, best.coefficients, fit.root, squares, *facts)

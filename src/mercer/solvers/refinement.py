@@ -122,6 +122,7 @@ class Refinement:
         self._noise = self._sites.noise(factor.noise)[:, None]
         self._right = self._sites.columns @ fit.residuals
         self._own = _Preconditioner(factor, fit)
+        self._last: tuple[_Route, _Preconditioner] | None = None
 
     @cached_property
     def start(self) -> Refined:
@@ -142,6 +143,19 @@ class Refinement:
             if settled:
                 break
         return best
+
+    def quadratic_form(self, vectors: Array, accuracy: float) -> float | None:
+        """Σ vᵀ C⁻¹ v over columns, less the trend's part, to a relative accuracy, by the route that `run` took."""
+        if self._last is None:
+            return None
+        route, precondition = self._last
+        right = precondition.without_trend(vectors)
+        goal = accuracy * np.sum(right * precondition(right), axis=0)
+        multiply = partial(self._multiply, route.product, precondition)
+        found = conjugate_gradients(multiply, precondition, right, lambda _, energy: energy <= goal, route.limit)
+        # In this form, errors in the solution count squared.
+        image = self._multiply(route.precise or route.product, precondition, found.solution)
+        return float(np.sum(found.solution * (2 * right - image))) if found.converged else None
 
     def _routes(self) -> Iterator[_Route]:
         kernel, X = self._factor.kernel, self._sites.X
@@ -184,6 +198,7 @@ class Refinement:
                 route.limit - steps,
             )
             weights, steps = weights + result.solution, steps + result.iterations
+            self._last = route, precondition
             reached, image = self._sums.size(result.residual), (route.precise or route.product) @ weights
             found = self._judged(weights, precondition.trend_of(self._residual(weights, image)), route.product.name)
             gaining = found.error < best.error / 3

@@ -139,6 +139,17 @@ class VecchiaFactor(Factor):
                 variance[rows] += np.einsum("ij,ij->i", self._inner.whiten(psi), psi)
         return Prediction(columns, variance)
 
+    def left_out(self, rows: Array) -> Array:
+        X = self.sites.X[rows]
+        around = self._around(X, min(self.structure.prediction_neighbors + 1, len(self.sites)))
+        others = np.sort(np.where(around == rows[:, None], -1, around))[:, ::-1]
+        *_, variance, psi = self._regress(X, self.kernel, others)
+        if psi is None:
+            return variance
+        # The site has told the features' coefficients about as much as its own block would (Sherman–Morrison).
+        shared = np.einsum("ij,ij->i", self._inner.whiten(psi), psi)
+        return variance + shared / (1 - np.minimum(shared / (variance + self._noise[rows]), 0.9))
+
     def mean(self, X: Array, part: Kernel, mixing: Array) -> Array:
         if self.features and not self.structure.neighborhoods:
             return self.features.times(X, self._coefficients @ mixing, part)
