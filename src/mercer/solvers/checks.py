@@ -53,7 +53,7 @@ class Check:
         """From each site's variance given the others."""
         kernel, gain = factor.kernel, np.zeros(len(variance))
         if self.extrapolation:
-            X = _beside(factor, slice(None))
+            X = beside(factor.sites.X, kernel, slice(None))
             gain = _gain(factor, X, kernel, factor.predict(X, kernel).variance)
         return _extrapolated(variance, kernel.gram(factor.sites.X).diagonal(), self.extrapolation * gain)
 
@@ -156,17 +156,16 @@ def _levelled(factor: Factor, level: _Level, X: Array, reference: Array, floor: 
 
 
 def probes(factor: Factor, seed: int) -> Array:
-    count = len(factor.sites)
-    return _beside(factor, np.random.default_rng(seed).choice(count, min(_PROBES, count), replace=False))
-
-
-def _beside(factor: Factor, rows: Array | slice) -> Array:
-    """Points like new data: some sites, each moved by the difference between its two nearest neighbours."""
     X = factor.sites.X
-    points = principal_coordinates(X, factor.kernel)(X)
+    return beside(X, factor.kernel, np.random.default_rng(seed).choice(len(X), min(_PROBES, len(X)), replace=False))
+
+
+def beside(X: Array, kernel: Kernel, rows: Array | slice) -> Array:
+    """Points like new data: some sites, each moved by the difference between its two nearest neighbours."""
+    points = principal_coordinates(X, kernel)(X)
     near = Tree(points).nearest(points[rows], min(3, len(X)))
     moves = 0.8 * (X[near[:, -1]] - X[near[:, max(near.shape[1] - 2, 0)]])
-    moves[:, factor.kernel.discrete_columns()] = 0.0
+    moves[:, kernel.discrete_columns()] = 0.0
     return X[rows] + moves
 
 

@@ -12,7 +12,7 @@ from mercer.inputs import Array, warn
 from mercer.kernels import Kernel
 from mercer.kernels.draws import Draws, prior_draws
 from mercer.solvers import auto
-from mercer.solvers.base import Factor, Solver
+from mercer.solvers.base import Factor, Prediction, Solver
 from mercer.solvers.checks import TOLERANCE, Check, check
 from mercer.solvers.dense import Dense
 from mercer.solvers.products import Expansion
@@ -150,12 +150,16 @@ class Posterior:
 
     def moments(self, X: Array, part: Kernel, trend: Array) -> tuple[Array, Array]:
         """The mean as above, and the variance, which includes that of the trend."""
+        mean, prediction = self.given_trend(X, part)
+        return mean, prediction.variance + np.sum(self._loadings(prediction.columns, trend) ** 2, axis=1)
+
+    def given_trend(self, X: Array, part: Kernel) -> tuple[Array, Prediction]:
+        """The mean, and the factor's prediction with its variance corrected."""
         if not len(X):
-            return self.mean(X, part), np.empty(0)
+            return self.mean(X, part), Prediction(np.empty((0, self.sites.columns.shape[1])), np.empty(0))
         prediction = self._predictor.predict(X, part)
-        variance = self._corrected(prediction.variance, self._predictor, X, part)
         mean = self.mean(X, part) if self.solution.method else prediction.columns @ self._fit.residuals
-        return mean, variance + np.sum(self._loadings(prediction.columns, trend) ** 2, axis=1)
+        return mean, replace(prediction, variance=self._corrected(prediction.variance, self._predictor, X, part))
 
     def _corrected(self, variance: Array, factor: Factor, X: Array, part: Kernel) -> Array:
         """An exact factor needs no prior variance to go by, which on a mesh is as dear as the posterior one."""
