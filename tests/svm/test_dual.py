@@ -16,6 +16,7 @@ from mercer.kernels import RBF, Linear, Matern, RationalQuadratic
 from mercer.solvers import working_sets
 from mercer.solvers.dual import Dual
 from mercer.solvers.dual_features import FeatureNewton
+from mercer.solvers.interior import interior_optimum
 from mercer.solvers.working_sets import WorkingSets
 
 KINDS = ["classes", "regression", "one class"]
@@ -166,3 +167,23 @@ def test_small_problems_round_alike_in_numpy_and_compiled(kind, monkeypatch):
     monkeypatch.setattr(smo, "_numpy_steps_left", 10**9)
     monkeypatch.setattr(smo, "_steps", SimpleNamespace(signatures=[], py_func=smo._steps.py_func))
     np.testing.assert_array_equal(solve(dual, RBF(), X, 1e-3, small=True).beta, compiled.beta)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kernel", [RBF(lengthscale=2), Linear()], ids=str)
+@pytest.mark.parametrize("C", [1, 1e5])
+def test_the_interior_point_method_alone_is_optimal(kind, kernel, C):
+    X, dual = problem(kind, 150)
+    dual, K = dual.scaled(C), kernel(X)
+    beta = interior_optimum(dual, K, 1e-3, lambda: False)
+    up, down = dual.slopes(beta, dual.targets - K @ beta)
+    assert up.max() - down.min() < 2e-3
+    assert (dual.lower <= beta).all() and (beta <= dual.upper).all()
+    assert beta.sum() == pytest.approx(dual.total, abs=1e-9 * C)
+
+
+def test_steps_do_not_grow_with_a_large_c():
+    (X, dual), kernel = problem("regression", 700), RBF(lengthscale=1)
+    moderate, large = (solve(dual.scaled(C), kernel, X, 1e-3) for C in (1e3, 1e6))
+    assert_optimal(dual.scaled(1e6), kernel(X), large, 1e-3)
+    assert large.steps < 5 * moderate.steps

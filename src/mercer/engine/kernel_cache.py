@@ -39,6 +39,12 @@ class KernelCache:
         thread_map(lambda span: stored.take(rows[span], 0).take(rows, 1, out[span], "clip"), self._chunks(rows))
         return out
 
+    def precise_matrix(self) -> Array:
+        """The whole matrix in double precision, which the caller must leave alone."""
+        if self.dtype is np.float64:
+            return self.block(np.arange(self.size))
+        return self.evaluator.matrix(as_precision(self.points, np.float64), np.float64)
+
     def product(self, columns: Array, weights: Array, rows: Array | slice = slice(None)) -> Array:
         """K[rows, columns] @ weights."""
         weights, left = weights.astype(self.dtype), take(self.points, rows)

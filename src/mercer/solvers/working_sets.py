@@ -2,9 +2,11 @@
 
 A round takes the rows that violate optimality most, and half of the last round's. It solves for those alone, and
 passes the change to the other rows in one kernel product. Rows that cannot take part for now are set aside, and are
-brought up to date, in one more product, when the others have gained a digit.
+brought up to date, in one more product, when the others have gained a digit. Where a large C makes that crawl, an
+interior-point method takes over once the rounds have cost as much as it will.
 """
 
+from dataclasses import replace
 from threading import Event
 from typing import Any
 
@@ -17,6 +19,7 @@ from mercer.engine.progress import tick
 from mercer.engine.smo import optimise_pairs
 from mercer.inputs import Array
 from mercer.solvers.dual import GAP_PER_TOLERANCE, Dual, Solution
+from mercer.solvers.interior import interior_optimum
 
 _ONE_BLOCK = 1536
 _LEAST_SET, _LARGEST_SET = 512, 2048
@@ -24,6 +27,7 @@ _SHRINK_TO = 0.6
 _ROUND_GAIN, _STAGE_GAIN = 0.2, 0.03
 _PROBES = 64
 _NEWTON_FLOPS = 2e8
+_MOST_INTERIOR_ROWS = 6000
 
 
 class WorkingSets:
@@ -38,6 +42,8 @@ class WorkingSets:
         self.dual, self.largest, self.small, self.stop = dual, largest, evaluator.small, stop
         self.exact = KernelCache(evaluator, points, np.float64, budget)
         self.steps, self.most_steps = 0, (100 if self.small else 3000) * (len(dual) + 20)
+        self._work = 0.0
+        """In entries of a block that pairs have scanned."""
 
     def solve(self, tolerance: float, start: Array | None = None, aim: float = np.inf) -> Solution:
         """Meet `tolerance`, and go on to `aim` if that takes little more work."""
@@ -93,11 +99,16 @@ class WorkingSets:
     def _descend(self, dual: Dual, cache: KernelCache, beta: Array, residuals: Array, tolerance: float) -> bool:
         """Improve `beta` and its residuals in place, and say whether they reached the tolerance."""
         chosen = np.empty(0, np.intp)
+        patience = self._work + len(beta) ** 3 / 30 + 1e7 if len(beta) <= _MOST_INTERIOR_ROWS else np.inf
         while self.steps < self.most_steps and not self.stop.is_set():
             up, down = dual.slopes(beta, residuals)
             high, low = up.max(), down.min()
             if not (violation := high - low) > max(tolerance, self._rounding(beta)):
                 return violation <= tolerance
+            if self._work > patience:
+                self._leap(dual, cache, beta, residuals, tolerance)
+                patience = np.inf
+                continue
             rising, falling = up > low, down < high
             # Free rows all pull on one another, so sets much smaller than their number make slow progress.
             size = min(max(int(np.count_nonzero(up == down)), _LEAST_SET), _LARGEST_SET)
@@ -119,6 +130,16 @@ class WorkingSets:
             tick()
         return False
 
+    def _leap(self, dual: Dual, cache: KernelCache, beta: Array, residuals: Array, tolerance: float) -> None:
+        """Move to the interior-point method's answer, if it is better."""
+        matrix = cache.precise_matrix()
+        alone = replace(dual, targets=residuals + matrix @ beta, total=beta.sum())
+        new = interior_optimum(alone, matrix, tolerance, self.stop.is_set)
+        image = matrix @ (new - beta)
+        if (new - beta) @ (residuals - image / 2) > dual.tube * np.sum(np.abs(new) - np.abs(beta)):
+            beta[:] = new
+            residuals -= image
+
     def _shrink(
         self, dual: Dual, cache: KernelCache, beta: Array, residuals: Array, active: Array, tolerance: float
     ) -> None:
@@ -133,7 +154,9 @@ class WorkingSets:
         new, most = beta.copy(), (1 if self.small else 10) * (len(beta) + 20)
         steps = optimise_pairs(block, new, residuals, (dual.lower, dual.upper), dual.tube, tolerance, most, self.small)
         self.steps += max(steps, 1)
+        self._work += steps * len(beta)
         if steps == most:
+            self._work += min(30 * len(beta) ** 2, _NEWTON_FLOPS / 30)
             _newton(dual, block, new, residuals - block @ (new - beta).astype(block.dtype))
         return new
 
