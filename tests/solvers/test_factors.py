@@ -2,14 +2,17 @@
 
 from dataclasses import replace
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from reference import Cauchy, assert_close, differences, guessed, hills, rms
 
+from mercer.engine.threads import spans
 from mercer.inference.coordinates import Coordinates
 from mercer.kernels import Learn, Linear, Matern
 from mercer.kernels.parameters import Free
-from mercer.solvers import Dense, LowRank, Vecchia, vecchia
+from mercer.solvers import Dense, LowRank, Vecchia, shards, vecchia
 from mercer.solvers.sites import Sites, distinct_rows
 from mercer.solvers.trend_fit import TrendFit
 
@@ -31,9 +34,9 @@ def factorised(solver, sites, kernel=KERNEL):
 
 
 def in_pieces(monkeypatch):
-    monkeypatch.setattr(vecchia, "cache_budget", lambda: 10_000)
-    spans = vecchia.spans
-    monkeypatch.setattr(vecchia, "spans", lambda count, size: spans(count, min(size, 21)))
+    for module in (vecchia, shards):
+        monkeypatch.setattr(module, "cache_budget", lambda: 10_000)
+        monkeypatch.setattr(module, "spans", lambda count, size: spans(count, min(size, 21)))
 
 
 def assert_same(factor, dense, new, tolerance):
@@ -76,7 +79,7 @@ def test_full_neighbourhoods_and_full_rank_are_exact(solver, streamed, rng, monk
         in_pieces(monkeypatch)
     sites = make_sites(COUNT)
     factor = factorised(solver, sites)
-    assert (len(factor.structure.pieces) > 1) == streamed
+    assert (len(factor.structure.layout.pieces) > 1) == streamed
     assert_same(factor, factorised(Dense(), sites), rng.random((9, 2)), 1e-8)
 
 
@@ -113,13 +116,22 @@ class TestEachFactor:
         sites, mixing = make_sites(COUNT), rng.standard_normal((4, 3))
         coordinates = Coordinates(*guessed(KERNEL, sites.X), Free(NOISE, 1e-9, 1e9))
         start = coordinates.at(np.zeros(coordinates.size))
-        plan = solver.plan(sites, *start, 0)
+        plan, signs = solver.plan(sites, *start, 0), np.array([1.0, -1.0, 0.5])
 
         def objective(theta):
             factor = plan(*coordinates.at(theta))
-            return 2 * factor.log_determinant + np.trace(mixing.T @ factor.gram @ mixing)
+            return 2 * factor.log_determinant + np.diag(mixing.T @ factor.gram @ mixing) @ signs
 
-        assert_close(plan(*start).gradient(mixing), differences(objective, coordinates.size), 1e-6)
+        assert_close(plan(*start).gradient(mixing, signs), differences(objective, coordinates.size), 1e-6)
+
+    def test_a_plan_can_be_renewed_for_other_noise_and_kernels(self, solver, rng):
+        sites = make_sites(COUNT)
+        first, second = (guessed(KERNEL, sites.X)[0], guessed(KERNEL, 2 * sites.X)[0])
+        plan = solver.plan(sites, first, NOISE, 0)
+        for kernel in (first, first, second, first):
+            noisier = replace(sites, known=rng.uniform(0, 0.1, COUNT))
+            renewed = solver.replan(plan, noisier, kernel, 0)(kernel, NOISE)
+            assert_same(renewed, solver.plan(noisier, first, NOISE, 0)(kernel, NOISE), rng.random((3, 2)), 1e-9)
 
     def test_its_draws_have_its_covariance(self, solver, rng):
         factor, new = factorised(solver, make_sites(COUNT)), 0.3 * rng.random((6, 2))

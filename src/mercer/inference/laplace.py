@@ -182,8 +182,9 @@ class Mode:
         mixing = np.pad(smoother.fit.mixing, ((0, 1), (0, 0)))
         of_skew, root = np.zeros(mixing.shape), smoother.fit.root
         of_skew[1:, 0] = np.append(-root @ (root.T @ factor.gram[1:-1, -1]), 1.0)
-        # A factor differentiates squares only. In this sum of two, the squares of b cancel.
-        gradient = (4 * factor.gradient(mixing - of_skew / 2) - factor.gradient(mixing + of_skew)) / 6
+        # A factor differentiates squares only. In this difference of two, the squares of b cancel.
+        signs = np.append(np.ones(mixing.shape[1]), -1.0)
+        gradient = factor.gradient(np.column_stack([mixing - of_skew, of_skew[:, 0]]), signs) / 2
         information = factor.information(mixing)
         if isinstance(responses.likelihood, Dispersed):
             pull = noise * (skew - smoother.weights(noise * skew))

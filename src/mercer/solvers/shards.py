@@ -4,7 +4,7 @@ In the notation of `vecchia_factor`, a shard holds some rows of U. All that it g
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -23,12 +23,33 @@ from mercer.solvers.sites import Sites
 _INFORMATION_BLOCKS, _LEAST_INFORMATION_BLOCKS = 2000, 100
 
 
+@dataclass
+class _Noiseless:
+    """What a shard works out from its kernel alone."""
+
+    kernel: Kernel
+    blocks: list[dict[int, Array] | None]
+    """Each piece's, if they are kept; see `Conditionals`."""
+    features: Array | None = None
+
+
 @dataclass(frozen=True)
 class Layout:
     """Some blocks, in pieces that fit in memory, and the sites that they touch."""
 
     sites: Sites
     pieces: list[Piece]
+    remembers: bool = False
+    """Whether factors will follow that differ only in their noise, as on the way to a mode."""
+    _latest: list[_Noiseless] = field(default_factory=list)
+
+    def noiseless(self, kernel: Kernel) -> _Noiseless:
+        if not self.remembers:
+            return _Noiseless(kernel, [None] * len(self.pieces))
+        if not any(one.kernel is kernel for one in self._latest):
+            fits = sum(4 * piece.members.size * piece.members.shape[1] for piece in self.pieces) < cache_budget() / 8
+            self._latest[:] = [_Noiseless(kernel, [{} if fits else None for _ in self.pieces])]
+        return self._latest[0]
 
     @classmethod
     def without_neighbors(cls, sites: Sites, rank: int) -> Self:
@@ -55,21 +76,23 @@ class Shard:
         """Its features are kept if those of all the sites that it is `among` would fit in memory."""
         self._kernel, self._noise, self._features = kernel, noise, features
         self._sites, self._pieces, self._among = layout.sites, layout.pieces, among
-        self._site_noise = layout.sites.noise(noise)
+        self._site_noise, self._noiseless = layout.sites.noise(noise), layout.noiseless(kernel)
 
-    @cached_property
+    @property
     def kept_features(self) -> Array | None:
-        features = self._features
-        return features(self._sites.X) if features and 16 * features.width * self._among <= cache_budget() else None
+        features, known = self._features, self._noiseless
+        if known.features is None and features and 16 * features.width * self._among <= cache_budget():
+            known.features = features(self._sites.X)
+        return known.features
 
     def features_at(self, rows: Array | slice) -> Array | None:
         if self.kept_features is not None:
             return self.kept_features[rows]
         return self._features(self._sites.X[rows]) if self._features else None
 
-    def _conditionals(self, piece: Piece, features: Array | None) -> Conditionals:
-        rows = piece.rows
-        return Conditionals(self._kernel, self._sites.X[rows], self._site_noise[rows], piece.members, features)
+    def _conditionals(self, piece: Piece, features: Array | None, kept: dict[int, Array] | None) -> Conditionals:
+        X, noise = self._sites.X[piece.rows], self._site_noise[piece.rows]
+        return Conditionals(self._kernel, X, noise, piece.members, features, kept)
 
     @cached_property
     def _factorised(self) -> tuple[Totals, list[Array]]:
@@ -77,9 +100,9 @@ class Shard:
         width, columns = self._features.width if self._features else 0, self._sites.columns.shape[1]
         gram, cross, inner = np.zeros((columns, columns)), np.zeros((width, columns)), np.zeros((width, width))
         log_determinant, rows_of_u = 0.0, []
-        for piece in self._pieces:
+        for piece, kept in zip(self._pieces, self._noiseless.blocks, strict=True):
             features = self.features_at(piece.rows)
-            u, variances = self._conditionals(piece, features).regress()
+            u, variances = self._conditionals(piece, features, kept).regress()
             if not (variances > 0).all():
                 raise np.linalg.LinAlgError("A conditional variance is not positive.")
             u /= np.sqrt(variances)[:, None]
@@ -119,18 +142,28 @@ class Shard:
         solved, kept = self.sparse_solve(vectors), self.kept_features
         return self._features.transpose_times(self._sites.X, solved) if kept is None else inner_products(kept, solved)
 
-    def gradient(self, mixing: Array, coefficients: Array, inverse_inner: Array) -> Array:
+    def gradient(self, mixing: Array, coefficients: Array, inverse_inner: Array, signs: Array | float) -> Array:
         """For fixed coefficients c, this is a sparse problem in the columns [V − Φc, √t Φ M^(−1/2)]."""
-        return np.sum([self._gradient(*one, mixing, coefficients, inverse_inner) for one in self._with_u()], axis=0)
+        pieces = zip(self._pieces, self._factorised[1], self._noiseless.blocks, strict=True)
+        return np.sum([self._gradient(*one, mixing, signs, coefficients, inverse_inner) for one in pieces], axis=0)
 
-    def _gradient(self, piece: Piece, u: Array, mixing: Array, coefficients: Array, inverse_inner: Array) -> Array:
+    def _gradient(
+        self,
+        piece: Piece,
+        u: Array,
+        kept: dict[int, Array] | None,
+        mixing: Array,
+        signs: Array | float,
+        coefficients: Array,
+        inverse_inner: Array,
+    ) -> Array:
         members, targets, features = piece.members, self._sites.target_count, self.features_at(piece.rows)
         residuals = self._sites.columns[piece.rows] @ mixing
         if features is not None:
             residuals -= tall_product(features, coefficients)
             psi = combine(members, u, features)
             shrunk = tall_product(psi, targets * inverse_inner)
-        whitened = combine(members, u, residuals)
+        whitened = signs * combine(members, u, residuals)
 
         def couplings(rows: slice) -> tuple[Array, Array]:
             products = member_products(members[rows], residuals, whitened[rows])
@@ -139,7 +172,7 @@ class Shard:
             return targets - np.einsum("ij,ij->i", products, u[rows]), products
 
         slope = self._sites.noise_slope(self._noise)[piece.rows]
-        gradient, h = self._conditionals(piece, features).gradient(piece.weights, couplings, slope)
+        gradient, h = self._conditionals(piece, features, kept).gradient(piece.weights, couplings, slope)
         if self._features and features is not None:
             shrunk -= tall_product(whitened, coefficients.T)
             shrunk -= combine(members, h / 2, features)
@@ -159,7 +192,7 @@ class Shard:
         chances = np.minimum(np.diff(appeal, prepend=0) * count / appeal[-1], 1.0)
         drawn = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0))
         weights = (piece.weights / chances)[drawn] * own_size / piece.weights.sum()
-        conditionals = self._conditionals(replace(piece, members=piece.members[drawn]), None)
+        conditionals = self._conditionals(replace(piece, members=piece.members[drawn]), None, None)
         return conditionals.information(weights, residual[piece.rows], slope[piece.rows])
 
     def noise_information(self) -> float:

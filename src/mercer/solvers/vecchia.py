@@ -31,7 +31,8 @@ _PAIRS_PER_ROW = 3500  # kernel values that take as long as a row of a plain Vec
 class _Structured(Solver):
     def replan(self, plan: Any, sites: Sites, kernel: Kernel, seed: int) -> Plan:
         structure = plan.args[0]
-        return partial(VecchiaFactor, replace(structure, layout=replace(structure.layout, sites=sites), shards=None))
+        layout = replace(structure.layout, sites=sites, remembers=True)
+        return partial(VecchiaFactor, replace(structure, layout=layout, shards=None))
 
 
 @dataclass(frozen=True)

@@ -94,8 +94,9 @@ class VecchiaFactor(Factor):
         coefficients = self._inner.solve(total(*self._ask(Shard.project, vectors))) if self.features else None
         return self._by_site(self._ask(partial(Shard.sparse_solve, coefficients=coefficients), vectors))
 
-    def gradient(self, mixing: Array) -> Array:
-        return self._shards.sum(methodcaller("gradient", mixing, self._coefficients @ mixing, self._inverse_inner))
+    def gradient(self, mixing: Array, signs: Array | float = 1.0) -> Array:
+        coefficients = self._coefficients @ mixing
+        return self._shards.sum(methodcaller("gradient", mixing, coefficients, self._inverse_inner, signs))
 
     @cached_property
     def _inverse_inner(self) -> Array:
