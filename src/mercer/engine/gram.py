@@ -1,6 +1,7 @@
 """Kernel matrices, products and pullbacks, a tile at a time."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -111,7 +112,14 @@ class Gram:
         return np.hstack(thread_map(strip, self.columns))
 
     def _by_lane(self, rows: slice, columns: slice, weights: Array) -> Array:
+        if len(self.rows) == len(self.columns) == 1:
+            return pulled(self._only_pullback, weights)
         return pulled(self.kernel.linearize(self.tile(rows, columns))[1], weights)
+
+    @cached_property
+    def _only_pullback(self) -> Pullback:
+        """Of a matrix that is one tile. The gradient and the information share it."""
+        return self.kernel.linearize(self.tile(self.rows[0], self.columns[0]))[1]
 
     def _needed(self, rows: slice) -> list[slice]:
         return self.columns[: rows.start // _TILE_SIDE + 1] if self.symmetric else self.columns

@@ -71,7 +71,7 @@ class Pairs(ABC):
     def moments(self, weights: Array, factors: Array, entries: Array) -> Array:
         """Σ weight · factor · dₐ · d_b by lane, where d is the pair's difference, for each row (a, b) of `entries`."""
         weighted = weights * factors
-        differences = {at: self.differences(at) for at in np.unique(entries)}
+        differences = {at: self.differences(at) for at in set(entries.flat)}
         return np.vstack([self.total(weighted * differences[a], differences[b]) for a, b in entries])
 
     def point_totals(self, left: Array, right: Array) -> Array:

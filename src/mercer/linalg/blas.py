@@ -63,7 +63,11 @@ def subtract_square(out: Array, rows: Array) -> None:
 
 def divide_rows(rows: Array, lower: Array, transpose: bool = True) -> None:
     """rows ← rows @ inv(lower.T), or rows @ inv(lower)."""
-    _call("dtrsm", b"L", b"U", b"T" if transpose else b"N", b"N", len(lower), len(rows), 1.0, lower, rows)
+    turn = b"T" if transpose else b"N"
+    if len(rows) == 1:  # which spares packing the triangle
+        _call("dtrsv", b"U", turn, b"N", len(lower), lower, rows.T)
+    else:
+        _call("dtrsm", b"L", b"U", turn, b"N", len(lower), len(rows), 1.0, lower, rows)
 
 
 def multiply_rows(rows: Array, lower: Array, transpose: bool = True) -> None:

@@ -63,6 +63,9 @@ class Cholesky:
     @cached_property
     def inverse_root(self) -> Array:
         """L⁻ᵀ, which is upper triangular."""
+        if len(self._blocks) == 1:
+            blas.invert_triangle(inverse := np.tril(self._lower))
+            return inverse.T
         root = np.eye(len(self._lower))
         thread_map(
             lambda rows: blas.divide_rows(root[rows, rows.start :], self._lower[rows.start :, rows.start :]),
