@@ -51,9 +51,10 @@ def is_internal(app, what, name, member, skip, options):
 
 
 def link_within_site(app, *names_and_source):
-    """The benchmarks' own README is outside this folder, so a page here includes it."""
+    """The benchmarks' README and the contributors' guide are outside this folder, so pages here include them."""
     source = names_and_source[-1]
     source[0] = re.sub(r"\]\((\.\./)?benchmarks/README\.md", "](/benchmarks-running.md", source[0])
+    source[0] = re.sub(r"\]\((\.\./)?CONTRIBUTING\.md", "](/contributing.md", source[0])
 
 
 def setup(app):

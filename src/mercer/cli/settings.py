@@ -2,6 +2,7 @@
 
 import difflib
 from contextlib import suppress
+from inspect import isabstract
 from typing import Any
 
 import mercer
@@ -9,7 +10,6 @@ from mercer.cli.options import Recipe
 from mercer.cli.selection import split_names
 from mercer.kernels.expression import parse, parse_value
 
-_LIKELIHOODS = ("Gaussian", "StudentT", "Bernoulli", "Poisson", "NegativeBinomial", "Gamma")
 _CONSTANTS = {"true": True, "false": False, "none": None, "inf": float("inf")}
 
 
@@ -50,12 +50,13 @@ def _trend(text: str | None) -> str | float | list[str] | None:
 
 
 def _likelihood(text: str) -> Any:
-    by_key = {name.lower(): name for name in _LIKELIHOODS}
+    exported = {name.lower(): getattr(mercer.likelihoods, name) for name in mercer.likelihoods.__all__}
+    by_key = {key: kind for key, kind in exported.items() if hasattr(kind, "log_density") and not isabstract(kind)}
     if (key := text.lower().replace("-", "")) not in by_key:
         close = difflib.get_close_matches(key, by_key, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"There are {', '.join(by_key)}."
         raise ValueError(f"There is no likelihood {text!r}. {hint}")
-    return getattr(mercer.likelihoods, by_key[key])()
+    return by_key[key]()
 
 
 def _pairs(texts: list[str] | None, usage: str) -> list[tuple[str, str]]:
