@@ -19,7 +19,7 @@ def test_moments_and_draws_match_simple_kriging_with_repeated_sites(rng):
     mean, covariance = kriging(kernel, X, y - 3.0, noise, new)
     np.testing.assert_allclose(given.mean(new), mean + 3.0, atol=1e-8)
     np.testing.assert_allclose(given.sd(new) ** 2, covariance.diagonal(), atol=1e-8)
-    for draws in (given.sample(new, 3000, random_state=0), given.sample_function(3000, random_state=0)(new).T):
+    for draws in (given.sample(new, 3000, random_state=0), given.sample_functions(3000, random_state=0)(new).T):
         np.testing.assert_allclose(draws.mean(axis=0), mean + 3.0, atol=0.08)
         np.testing.assert_allclose(np.cov(draws.T), covariance, atol=0.1 * covariance.max())
 
@@ -29,7 +29,7 @@ def test_draws_pass_through_exact_data():
     given = GaussianField(Matern(nu=2.5, lengthscale=0.1), mean=np.cos).condition(t, np.sin(5 * t))
     draws = given.sample(Grid(np.linspace(0, 1, 501)), 5, random_state=0)
     assert np.abs(draws[:, ::50] - np.sin(5 * t)).max() < 1e-3 < draws[:, 25::50].std(axis=0).min()
-    np.testing.assert_allclose(given.sample_function(random_state=0)(t), np.sin(5 * t), atol=1e-3)
+    np.testing.assert_allclose(given.sample_functions(random_state=0)(t), np.sin(5 * t), atol=1e-3)
 
 
 @pytest.mark.parametrize(("nu", "noise"), [(0.5, 1e-4), (1.5, 0.05)])

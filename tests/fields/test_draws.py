@@ -123,8 +123,8 @@ def test_substitution_solves_in_any_order(transpose, rng):
 def test_draws_as_functions_are_fixed_and_have_the_covariance(rng):
     kernel, X = Matern(nu=2.5, lengthscale=0.3, variance=2.0), rng.random((12, 2))
     field = GaussianField(kernel, mean=lambda X: X[:, 0])
-    assert_ensemble(field.sample_function(Box((0, 1), (0, 1)), 800, random_state=0)(X).T - X[:, 0], kernel(X), 0.03)
-    one = field.sample_function(X, random_state=0)
+    assert_ensemble(field.sample_functions(Box((0, 1), (0, 1)), 800, random_state=0)(X).T - X[:, 0], kernel(X), 0.03)
+    one = field.sample_functions(X, random_state=0)
     np.testing.assert_allclose(one(X)[3:5], one(X[3:5]), atol=1e-10)
 
 
@@ -155,7 +155,7 @@ def test_bad_requests_are_named():
     field = GaussianField(Matern())
     with pytest.raises(MemoryError, match="100,000 by 100,000 by 1,000 points"):
         field.sample(unit_grid(100_000, 100_000, 1000))
-    with pytest.raises(TypeError, match="sample_function"):
+    with pytest.raises(TypeError, match="sample_functions"):
         field.sample(Interval(0, 1))
     with pytest.raises(ValueError, match="number of draws, must be a positive whole"):
         field.sample([0.0], 0)

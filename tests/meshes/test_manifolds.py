@@ -111,7 +111,7 @@ def test_a_polygons_mesh_covers_it_exactly(seed):
         origin + rays * rng.uniform(300, 1000, (40, 1)), [origin + (rays * rng.uniform(20, 290, (40, 1)))[::4]]
     )
     mesh = lake.mesh(rng.uniform(30, 300))
-    assert mesh.measure == pytest.approx(lake.measure, rel=1e-9) and lake.contains(mesh.centres).all()
+    assert mesh.measure == pytest.approx(lake.measure, rel=1e-9) and lake.contains(mesh.centers).all()
     with pytest.raises(ValueError, match="outside the domain"):
         mesh.locate(origin[None])
 

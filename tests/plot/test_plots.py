@@ -88,7 +88,7 @@ def test_meshes_of_each_kind(width, faces):
     mesh = mercer.Mesh(np.array([[0, 0, 0], [1, 0, 0], [1, 1, 1], [0, 1, 0.0]])[:, :width], faces)
     ax = plot.mesh(mesh, lambda at: at[:, 0] + 2 * at[:, 1])
     ax.figure.savefig(io.BytesIO(), dpi=30)
-    places = mesh.vertices if mesh.flat else mesh.centres
+    places = mesh.vertices if mesh.flat else mesh.centers
     np.testing.assert_allclose(ax.collections[0].get_array(), places[:, :2] @ [1, 2])
     pyplot.close("all")
 

@@ -198,7 +198,7 @@ exact("field-scattered", data.clustered, *scattered, sizes=(100, 1_000, 10_000, 
 exact(
     "field-function",
     data.gridded,
-    lambda d: FIELD.sample_function(Box((-2, 2), (-2, 2)), random_state=0)(d.X),
+    lambda d: FIELD.sample_functions(Box((-2, 2), (-2, 2)), random_state=0)(d.X),
     scattered[1],
     sizes=(*SMALL, 100_000),
 )

@@ -98,7 +98,7 @@ class Mesh(Manifold):
         return self.dimension == self.schema.width
 
     @cached_property
-    def centres(self) -> Array:
+    def centers(self) -> Array:
         return self.vertices[self.faces].mean(axis=1)
 
     @cached_property
@@ -214,11 +214,11 @@ class Mesh(Manifold):
 
     @cached_property
     def _radii(self) -> Array:
-        return np.linalg.norm(self.vertices[self.faces] - self.centres[:, None], axis=2).max(axis=1)
+        return np.linalg.norm(self.vertices[self.faces] - self.centers[:, None], axis=2).max(axis=1)
 
     @cached_property
     def _tree(self) -> KDTree:
-        return KDTree(self.centres, balanced_tree=False)
+        return KDTree(self.centers, balanced_tree=False)
 
 
 def _checked_faces(faces: Array, vertices: int, width: int) -> Array:

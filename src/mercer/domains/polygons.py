@@ -62,5 +62,5 @@ class Polygon(Domain):
     def quadrature(self, nodes: int = 1024) -> Quadrature:
         """Three nodes in each triangle of a mesh, which are exact for quadratics."""
         mesh = self.mesh(np.sqrt(6 * self.measure / nodes))
-        points = (mesh.vertices[mesh.faces] + mesh.centres[:, None]) / 2
+        points = (mesh.vertices[mesh.faces] + mesh.centers[:, None]) / 2
         return Quadrature(points.reshape(-1, 2), np.repeat(mesh.sizes / 3, 3))

@@ -61,7 +61,7 @@ class ConditionedField:
             draws += self._mean_at(X)[:, None]
         return places.shaped(draws.T, n)
 
-    def sample_function(self, n: int | None = None, random_state: Any = None) -> Function:
+    def sample_functions(self, n: int | None = None, random_state: Any = None) -> Function:
         """A draw that can be evaluated anywhere, or `n` of them as the columns of one function."""
         with progress("Drawing"), own_threads():
             prior, fit = self._posterior.imagined(as_draw_count(n), generator(random_state))

@@ -61,7 +61,7 @@ class GaussianField:
         """What `sample` prepares: it says which method was chosen, and draws again at no further set-up."""
         return Simulator(self, Places.of(where, kernel=self.kernel))
 
-    def sample_function(
+    def sample_functions(
         self, domain: Any, n: int | None = None, random_state: Any = None, *, waves: int = FREQUENCIES
     ) -> Function:
         """A draw that can be evaluated anywhere, or `n` of them as the columns of one function.

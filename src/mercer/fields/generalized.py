@@ -60,7 +60,7 @@ class WhiteNoise:
             "bound as the cell shrinks. Use apply(test_functions, domain).sample()."
         )
 
-    sample_function = simulator = condition = __call__ = sample
+    sample_functions = simulator = condition = __call__ = sample
 
     def karhunen_loeve(self, *arguments: Any, **options: Any) -> NoReturn:
         raise TypeError(

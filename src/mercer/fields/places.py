@@ -29,7 +29,7 @@ class Places:
         if not isinstance(where, Grid) and not hasattr(where, "points"):
             raise TypeError(
                 f"{where!r} has no points of its own to draw at. Pass a Grid or an array of points, or draw a "
-                "function with sample_function."
+                "function with sample_functions."
             )
         shape = where.shape if isinstance(where, Grid) else (len(where.points),)
         if like is None:

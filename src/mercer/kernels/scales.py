@@ -1,6 +1,7 @@
 """The scales of the data, from which length scales start."""
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from mercer.inputs import Array
 
@@ -23,3 +24,9 @@ def log_crowding(X: Array) -> Array:
         if len(gaps := np.diff(np.unique(values))) >= 10 and (share := np.median(gaps) / gaps.mean()) < 1 / 30:
             logs[column] = np.log(share)
     return logs
+
+
+def site_spacing(points: Array) -> float:
+    """The median distance from a distinct point to the next."""
+    sites = np.unique(points, axis=0)
+    return float(np.median(KDTree(sites).query(sites[:: len(sites) // 2000 + 1], [2])[0]))

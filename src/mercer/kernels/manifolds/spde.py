@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
-from scipy.spatial import KDTree
 
 from mercer.domains import Box, Domain, Mesh, Polygon, Sphere, Torus
 from mercer.domains.base import Rule
@@ -21,6 +20,7 @@ from mercer.inputs import Array, Schema, as_count, warn
 from mercer.kernels.manifolds.base import OnDomain
 from mercer.kernels.manifolds.whittle import Elements, Elliptic, Whittle
 from mercer.kernels.parameters import Clues, Free, check_positive, show, whitening
+from mercer.kernels.scales import site_spacing
 from mercer.linalg.eigen import stable_signs
 
 _CELLS_PER_LENGTH, _LENGTHS_OF_BUFFER = 10, 3
@@ -139,8 +139,7 @@ class SPDE(OnDomain):
 
     def _finest_useful(self, X: Array) -> float:
         """The side of a cell that tells most sites apart. Evenly scattered ones then have two cells each."""
-        sites = np.unique(self._on_mesh(self.select(X)), axis=0)
-        return 1.5 * float(np.median(KDTree(sites).query(sites[:: len(sites) // 2000 + 1], [2])[0]))
+        return 1.5 * site_spacing(self._on_mesh(self.select(X)))
 
     @property
     def _nu(self) -> float:
@@ -329,7 +328,7 @@ def _elements(
         if not region.intersection(core).area:
             raise ValueError("The barriers of SPDE cover its whole domain.")
         mesh = region_mesh(region, resolution, core)
-    return Elements(mesh, _multipliers(stretch, domain, mesh.centres))
+    return Elements(mesh, _multipliers(stretch, domain, mesh.centers))
 
 
 def _multipliers(rule: Rule | None, domain: Domain | None, points: Array) -> Array:

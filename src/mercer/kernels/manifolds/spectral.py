@@ -8,7 +8,6 @@ from math import gamma
 from typing import Any, Self
 
 import numpy as np
-from scipy.spatial import KDTree
 from scipy.special import chdtri, fdtri, softmax
 
 from mercer.domains import Domain, Mesh
@@ -19,6 +18,7 @@ from mercer.inputs import Array, Schema, as_count, warn
 from mercer.kernels.base import Term
 from mercer.kernels.manifolds.base import OnDomain
 from mercer.kernels.parameters import Clues, Free, check_positive, show
+from mercer.kernels.scales import site_spacing
 from mercer.kernels.weights import Independent
 
 # Numbers of terms: at first, the most that are taken for the last digits' sake, and the most that are taken unasked.
@@ -143,9 +143,8 @@ class Spectral(OnDomain):
 
     def _hides_detail(self, X: Array) -> bool:
         """Whether sites are closer than the terms resolve. If not, what is left out is only noise to them."""
-        sites = np.unique(self.locate(X), axis=0)
-        gap = np.median(KDTree(sites).query(sites[:: len(sites) // 2000 + 1], [2])[0])
-        return bool(gap < (self._volume() / (self.n_terms or 1)) ** (1 / self._manifold.dimension) / 2)
+        resolved = (self._volume() / (self.n_terms or 1)) ** (1 / self._manifold.dimension)
+        return site_spacing(self.locate(X)) < resolved / 2
 
     def doubt(self, X: Array) -> str | None:
         if not self._loses(_TOO_MUCH):
@@ -246,7 +245,7 @@ class ManifoldMatern(_OnManifold):
     nu : the smoothness, which is not learned.
     lengthscale : along the manifold, in its units: radians on the unit sphere.
     variance : the mean of k(x, x) over the manifold.
-    n_terms : the number of eigenpairs. By default 300 to 2,000, and more for a shorter length scale, if that is given.
+    n_terms : the number of eigenpairs. By default as many as the length scale needs, from 300 to 4,000.
     """
 
     nu: float = 1.5
