@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from reference import Cauchy, assert_close, differences, guessed, hills, rms
