@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from mercer import GPRegressor
 from mercer.engine.kalman import poisson_terms
 from mercer.inputs import as_points
-from mercer.kernels import RBF, Constant, Learn, Linear, Matern, Periodic, Polynomial
+from mercer.kernels import RBF, Constant, Cosine, Learn, Linear, Matern, Periodic, Polynomial
 from mercer.kernels.parameters import Clues
 from mercer.solvers import Dense, StateSpace, smoother, state_space
 from mercer.solvers.sites import Sites
@@ -28,6 +28,9 @@ KERNELS = {
     "scaled": Learn(2.0) * (matern(1.5, 3.0) + matern(0.5, variance=Learn(0.3))) + 0.2 * matern(2.5),
     "twice": matern(1.5, variance=1.0) + matern(1.5, variance=1.0) + matern(1.5, 0.2),
     "features": Constant() + matern(1.5) + Linear(columns=0) + Periodic(period=Learn(2.5), columns=1),
+    "tone": matern(1.5, 3.0) * Cosine(period=Learn(2.5), columns=1) + matern(0.5, 9.0),
+    "tones": matern(0.5, 4.0) * (Cosine(period=2.4, columns=1) + Cosine(period=Learn(6.0), columns=1))
+    + Cosine(period=Learn(1.1), columns=1),
     "shared": Learn(0.5) * (matern(0.5) + Polynomial(degree=2)) + Linear(columns=0) + Linear(columns=1),
 }
 
@@ -248,6 +251,8 @@ def test_a_budget_keeps_runs_of_sites_that_span_the_series():
         (Matern(columns=0) + Matern(columns=1), "2 columns"),
         (Matern(columns=0) * Periodic(columns=0), "multiplies Matern"),
         (Matern(columns=0) * Linear(columns=1), "multiplies Matern"),
+        (Matern(columns=0) * Cosine(columns=1) + Cosine(columns=0), "multiplies Matern"),
+        (Matern(columns=0) * Cosine(columns=0) ** 2, "multiplies Matern"),
         (Matern(columns=0) ** 2, "multiplies Matern"),
         (Linear(), "no Matérn term"),
     ],

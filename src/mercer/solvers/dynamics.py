@@ -5,7 +5,7 @@ terms e⁻ˣ xᵏ/k! of the scaled gap, so that no entry is a small difference o
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from math import comb
 from typing import NamedTuple
@@ -15,14 +15,26 @@ import numpy as np
 from mercer.engine.kalman import poisson_terms, propagate
 from mercer.inputs import Array
 
+_QUARTER_TURN = np.array([[0.0, -1.0], [1.0, 0.0]])
+_FORGOTTEN = 400.0  # a scaled gap across which nothing is left of the state
+
 
 @dataclass(frozen=True)
 class Process:
-    """A Matérn process of smoothness `order` − ½. Its state is its value and derivatives in rate · time."""
+    """A Matérn process of smoothness `order` − ½. Its state is its value and derivatives in rate · time.
+
+    With a `frequency`, its covariance is multiplied by cos(frequency · gap). The state then holds two independent
+    copies, which turn into one another at that speed (Solin and Särkkä, 2014).
+    """
 
     order: int
     rate: float
     variance: float
+    frequency: float = 0.0
+
+    @property
+    def size(self) -> int:
+        return self.order * (2 if self.frequency else 1)
 
 
 class Steps(NamedTuple):
@@ -40,16 +52,17 @@ class Dynamics:
 
     def __init__(self, processes: Sequence[Process]) -> None:
         self.processes = tuple(processes)
-        *self._starts, self.size = np.cumsum([0, *(process.order for process in processes)]).tolist()
+        *self._starts, self.size = np.cumsum([0, *(process.size for process in processes)]).tolist()
         summing = np.eye(self.size)
         summing[0, self._starts] = 1.0
         self._separating = 2 * np.eye(self.size) - summing
         self._values: list[Steps] = []
         self._slopes: list[Steps] = []
+        self._turns: list[Steps] = []
         for process, start in zip(processes, self._starts, strict=True):
-            own = slice(start, start + process.order)
+            own = slice(start, start + process.size)
             into, back = summing[:, own], self._separating[own]
-            for tables, unit in zip((self._values, self._slopes), _unit_tables(process.order), strict=True):
+            for tables, unit in zip((self._values, self._slopes, self._turns), _tables(process), strict=True):
                 tables.append(Steps(into @ unit.moves @ back, process.variance * into @ unit.shocks @ into.T))
         self._tables = Steps(*map(np.concatenate, zip(*self._values, strict=True)))
 
@@ -67,8 +80,11 @@ class Dynamics:
         terms = Steps(*(np.empty((len(table), len(gaps))) for table in self._tables))
         for kind, rows in enumerate(terms):
             for process, tables in zip(self.processes, self._values, strict=True):
-                poisson_terms(gaps, (1 + kind) * process.rate, rows[: len(tables[kind])], kind == 1)
-                rows = rows[len(tables[kind]) :]
+                own, rows = rows[: len(tables[kind])], rows[len(tables[kind]) :]
+                if kind == 0 and process.frequency:
+                    _turning_terms(process, gaps, *np.split(own, 2))
+                else:
+                    poisson_terms(gaps, (1 + kind) * process.rate, own, kind == 1)
         return terms
 
     def steps(self, terms: Steps) -> Steps:
@@ -79,23 +95,47 @@ class Dynamics:
         return self.steps(self.terms(gaps))
 
     def pullback(self, terms: Steps, weights: Steps) -> Array:
-        """From derivatives in each step's matrices, those in each process's log variance and log rate."""
-        gradient = np.zeros((len(self.processes), 2))
+        """From derivatives in each step's matrices, those in each process's log variance, rate and frequency."""
+        gradient = np.zeros((len(self.processes), 3))
         for kind, (rows, weight) in enumerate(zip(terms, weights, strict=True)):
             moments = rows @ weight.reshape(len(weight), -1)
-            for row, values, slopes in zip(gradient, self._values, self._slopes, strict=True):
+            for row, values, slopes, turns in zip(gradient, self._values, self._slopes, self._turns, strict=True):
                 own, moments = moments[: len(values[kind])], moments[len(values[kind]) :]
-                row += kind * np.vdot(own, values[kind]), np.vdot(own, slopes[kind])
+                row += kind * np.vdot(own, values[kind]), np.vdot(own, slopes[kind]), np.vdot(own, turns[kind])
         return gradient.ravel()
 
 
 def simulate(process: Process, gaps: Array, start: Array, rng: np.random.Generator) -> Array:
     """The states that follow each column of `start` across these gaps."""
-    moves, shocks = Dynamics([Process(process.order, process.rate, 1.0)]).across(gaps)
-    roots = np.linalg.cholesky(shocks + 1e-200 * np.eye(process.order))  # a repeated time has no shock
+    moves, shocks = Dynamics([replace(process, variance=1.0)]).across(gaps)
+    roots = np.linalg.cholesky(shocks + 1e-200 * np.eye(process.size))  # a repeated time has no shock
     states = np.sqrt(process.variance) * roots @ rng.standard_normal((len(gaps), *start.shape))
     propagate(moves, start, states)
     return states
+
+
+def _turning_terms(process: Process, gaps: Array, cosines: Array, sines: Array) -> None:
+    """The Poisson terms, times the cosine and times the sine of the angle that each gap turns by."""
+    poisson_terms(gaps, process.rate, cosines, False)
+    angles = process.frequency * np.minimum(gaps, _FORGOTTEN / process.rate)
+    np.multiply(cosines, np.sin(angles), out=sines)
+    cosines *= np.cos(angles)
+
+
+def _tables(process: Process) -> tuple[Steps, Steps, Steps]:
+    """The matrices that go with its terms at variance 1, and those for derivatives in log rate and log frequency."""
+    values, slopes = _unit_tables(process.order)
+    if not process.frequency:
+        return values, slopes, Steps(*map(np.zeros_like, values))
+
+    def paired(unit: Steps, start: Array) -> Steps:
+        moves = np.concatenate([np.kron(start, unit.moves), np.kron(_QUARTER_TURN @ start, unit.moves)])
+        return Steps(moves, np.kron(np.eye(2), unit.shocks))
+
+    # The derivative is a quarter turn further and grows with the gap, and x times term k − 1 is k times term k.
+    later = np.arange(process.order + 1)[:, None, None] * np.roll(values.moves, 1, axis=0)
+    turns = Steps(process.frequency / process.rate * later, np.zeros_like(values.shocks))
+    return paired(values, np.eye(2)), paired(slopes, np.eye(2)), paired(turns, _QUARTER_TURN)
 
 
 @cache

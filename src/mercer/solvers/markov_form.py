@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from mercer.inputs import Array
-from mercer.kernels import Kernel
+from mercer.kernels import Cosine, Kernel
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Learn
 from mercer.solvers.dynamics import Process
@@ -45,15 +45,18 @@ class MarkovForm:
                 samples.append(features)
                 continue
             radial, *others = term.radials
-            if others or (features != features[0]).any():
-                raise NotMarkov(f"it multiplies {type(radial).__name__} by something other than a constant")
+            frequency = 0.0
+            if term.features and (features.shape[1] > 1 or (features != features[0]).any()):
+                frequency = _tone(kernel, term.features, probes, radial.positions[0])
+            if others or np.isnan(frequency):
+                raise NotMarkov(f"it multiplies {type(radial).__name__} by something other than a constant or a Cosine")
             shapes = [value for name, value in radial.asked.items() if name not in ("variance", "lengthscale")]
             if not radial.markov_order or any(value is None or isinstance(value, Learn) for value in shapes):
                 raise NotMarkov(f"its {type(radial).__name__} is not fixed at one of those smoothnesses")
             columns += [int(position) for position in radial.positions]
             rate = np.sqrt(2 * radial.markov_order - 1) * radial.whitening[0, 0]
             variance = radial.variance * features[0] @ features[0]
-            processes.append(Process(radial.markov_order, float(rate), float(variance)))
+            processes.append(Process(radial.markov_order, float(rate), float(variance), frequency))
         if len(set(columns)) > 1:
             raise NotMarkov(f"its Matérn terms act on {len(set(columns))} columns")
         return cls(processes, min(columns, default=0), maps, samples)
@@ -77,8 +80,21 @@ class MarkovForm:
 
     @property
     def logs(self) -> Array:
-        """Each process's log variance and log rate."""
-        return np.log([(process.variance, process.rate) for process in self.processes]).ravel()
+        """Each process's log variance, log rate and log frequency, or 0 if it has none."""
+        return np.log([(one.variance, one.rate, one.frequency or 1.0) for one in self.processes]).ravel()
+
+
+def _tone(kernel: Kernel, features: Features, probes: Array, column: int) -> float:
+    """The frequency of the kernel's `Cosine` whose cosine and sine in time these features are, or NaN if there is none."""
+    found, least = np.nan, 1e-6
+    for leaf in kernel.leaves() if features(probes).shape[1] == 2 else ():
+        if isinstance(leaf, Cosine) and list(leaf.positions) == [column]:
+            frequency = 2 * np.pi / float(np.ravel(leaf.period)[0])
+            waves = features(probes / frequency)
+            expected = np.cos(probes[:, column, None] - probes[:, column]) * (size := waves[0] @ waves[0])
+            if (error := np.abs(waves @ waves.T - expected).max()) < least * size:
+                found, least = frequency, error / size
+    return found
 
 
 @dataclass(frozen=True)

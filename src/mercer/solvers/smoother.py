@@ -257,7 +257,7 @@ def _product(moves: Array) -> Array:
 def _prior_draws(processes: Sequence[Process], gaps: Array, count: int, rng: np.random.Generator) -> Array:
     draws = np.zeros((len(gaps), count))
     for process in processes:
-        state = np.zeros((process.order, count))
+        state = np.zeros((process.size, count))
         for rows in spans(len(gaps), max(_NUMBERS_HELD // (16 * count), 64)):
             states = simulate(process, gaps[rows], state, rng)
             draws[rows] += states[:, 0]

@@ -31,8 +31,9 @@ _POINTS_AT_ONCE = 2**24  # counting each once per column
 class StateSpace(Solver):
     """Exact, in time and memory linear in the rows, for sums of Matérn kernels with nu 0.5, 1.5 or 2.5 on one column.
 
-    The times may be uneven, unsorted or repeated. The sum may also hold terms with up to 200 features in all, on any
-    columns, such as `Constant`, `Linear`, `Polynomial` and `Periodic`.
+    The times may be uneven, unsorted or repeated. Each Matérn may be multiplied by a `Cosine`, which makes a season
+    that drifts. The sum may also hold terms with up to 200 features in all, on any columns, such as `Constant`,
+    `Linear`, `Polynomial` and `Periodic`.
     """
 
     exact: ClassVar[bool] = True
