@@ -96,9 +96,9 @@ def patches(images):
 
 
 def letter_counts(X, Y):
-    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.feature_extraction.text import CountVectorizer
 
-    counts = TfidfVectorizer(analyzer="char", ngram_range=(1, 4), lowercase=False, use_idf=False).fit_transform(X + Y)
+    counts = CountVectorizer(analyzer="char", ngram_range=(1, 4), lowercase=False, dtype=float).fit_transform(X + Y)
     return pairwise.linear_kernel(counts[: len(X)], counts[len(X) :])
 
 
@@ -149,7 +149,7 @@ matrix("heat", data.storms, k.Heat(**on_sphere), *geometric_sphere(np.inf))
 matrix("thin-plate", plane, k.ThinPlate())
 matrix("power-variogram", plane, k.PowerVariogram(exponent=1.5))
 FEW = (100, 1_000)
-matrix("substring", data.titles, k.Substring(), sklearn, letter_counts)
+matrix("substring", data.titles, k.Substring(normalize=False), sklearn, letter_counts)
 matrix("subsequence", data.titles, k.Subsequence(), sizes=FEW)
 matrix("mean-embedding", objects((30, 2)), k.MeanEmbedding(), sklearn, mean_of_rbf, FEW)
 by_patches = lambda X, Y: mean_of_rbf(patches(X), patches(Y))  # noqa: E731
@@ -178,4 +178,4 @@ def passed(d, result):
 
 
 job("check-kernel", table, passed, lambda d: k.check_kernel(k.Matern(), d.X), sizes=SMALL)
-job("parse", table, passed, lambda d: k.parse(" + ".join(["Matern(nu=2.5)"] * len(d.X))), sizes=FEW)
+job("parse", table, passed, lambda d: k.parse(" + ".join(["Matern(nu=2.5)"] * len(d.X))), sizes=(10, 100))

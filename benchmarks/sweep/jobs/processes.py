@@ -12,7 +12,7 @@ from benchmarks.data import Split
 from benchmarks.sweep import data, peers
 from benchmarks.sweep.judges import log_loss, rms_of_result, rmse
 from benchmarks.sweep.peers import DENSE_ROWS, celerite, gpboost, predicted, sklearn, sklearn_gp, with_sd
-from benchmarks.sweep.registry import SMALL, SQUARE, STEPPED, USUAL, Side, job
+from benchmarks.sweep.registry import SMALL, SQUARE, STEPPED, Side, job
 from mercer import GPRegressor, kernels, likelihoods
 from mercer.spaces import Evaluation, Gradient
 
@@ -172,7 +172,7 @@ def sklearn_leave_one_out(d):
     from scipy.linalg.lapack import dpotri
 
     model = sklearn_known().fit(d.X, d.y)
-    return partial(lambda: d.y - model.alpha_ / dpotri(model.L_, lower=True)[0].diagonal())
+    return d.y - model.alpha_ / dpotri(model.L_, lower=True)[0].diagonal()
 
 
 for name, source, options in [
@@ -181,7 +181,7 @@ for name, source, options in [
     ("gp-one-row-frame", data.framed(data.gridded), {}),
 ]:
     sides = asked(known, "predict", **options), sklearn(asked(sklearn_known, "predict", **options), 3_000)
-    job(name, source, rms_of_result, *sides, sizes=(100, 3_000, *USUAL[1:2]))
+    job(name, source, rms_of_result, *sides, sizes=(100, 3_000, 10_000))
 job(
     "gp-sample",
     data.gridded,
@@ -194,7 +194,7 @@ job(
     "gp-leave-one-out",
     data.gridded,
     rms_of_result,
-    lambda d: partial(lambda model: model.leave_one_out()[0], known().fit(d.X, d.y)),
+    lambda d: known().fit(d.X, d.y).leave_one_out()[0],
     sklearn(sklearn_leave_one_out, 3_000),
     sizes=(100, 3_000, 10_000),
 )
