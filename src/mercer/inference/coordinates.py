@@ -10,7 +10,8 @@ from mercer.kernels import Kernel
 from mercer.kernels.parameters import Free
 
 _STEP = 1e-3
-_CAUTION_SCALE = 2.0
+_CAUTION_SCALE, _COLUMN_SCALE = 2.0, 1.5
+_FEW_COLUMNS = 3
 
 
 class Coordinates:
@@ -95,15 +96,32 @@ class Coordinates:
         return (above - below) / (2 * _STEP), np.maximum(above + below, 0.0) / _STEP**2
 
     def caution(self, theta: Array) -> tuple[float, Array, Array]:
-        """The same three for a weak, heavy-tailed prior about the first guesses, which only few rows feel."""
-        offset = np.where(self._has_own_prior, 0.0, theta - self._usual)
-        stiffness = 3 / (_CAUTION_SCALE**2 + offset**2)
-        return 1.5 * float(np.log1p((offset / _CAUTION_SCALE) ** 2).sum()), stiffness * offset, stiffness
+        """The same, with a whole Hessian, for a weak, heavy-tailed prior that only few rows feel.
+
+        It is about the first guesses. Length scales for many columns are held to each other instead, and only their
+        mean to the guess, so that a nearly linear function does not pay once for each column.
+        """
+        contrasts, scales = self._contrasts
+        offset = contrasts @ (theta - self._usual)
+        stiffness = 3 / (scales**2 + offset**2)
+        value = 1.5 * float(np.log1p((offset / scales) ** 2).sum())
+        return value, (stiffness * offset) @ contrasts, (contrasts.T * stiffness) @ contrasts
 
     @cached_property
     def _usual(self) -> Array:
         return np.concatenate([np.empty(0), *(free.usual_theta() for free, _ in self.parameters)])
 
     @cached_property
-    def _has_own_prior(self) -> Array:
-        return np.array([free.prior is not None for free, _ in self.parameters for _ in range(free.size)], bool)
+    def _contrasts(self) -> tuple[Array, Array]:
+        """The combinations of θ that caution holds near 0, and how loosely."""
+        rows, scales = [np.empty((0, self.size))], []
+        for free, span in self.parameters:
+            if free.prior is not None:
+                continue
+            own, own_scales = np.eye(self.size)[span], [_CAUTION_SCALE] * free.size
+            if free.form == "each" and free.size > _FEW_COLUMNS:
+                mean = own.mean(axis=0)
+                own, own_scales = np.vstack([mean, own - mean]), [_CAUTION_SCALE] + [_COLUMN_SCALE] * free.size
+            rows.append(own)
+            scales += own_scales
+        return np.vstack(rows), np.array(scales)

@@ -111,7 +111,6 @@ class Evaluation:
         coordinates, (gradient, information) = self.evidence.coordinates, self._likelihood_derivatives()
         jacobian = coordinates.jacobian(self.theta)
         slopes, stiffness = coordinates.prior_derivatives(self.theta)
-        if self.evidence.cautious:
-            _, more_slopes, more_stiffness = coordinates.caution(self.theta)
-            slopes, stiffness = slopes + more_slopes, stiffness + more_stiffness
-        return jacobian @ gradient + slopes, jacobian @ information @ jacobian.T + np.diag(stiffness)
+        gradient, information = jacobian @ gradient + slopes, jacobian @ information @ jacobian.T + np.diag(stiffness)
+        _, pull, bend = coordinates.caution(self.theta) if self.evidence.cautious else (0.0, 0.0, 0.0)
+        return gradient + pull, information + bend

@@ -1,7 +1,7 @@
 """Learn a kernel's parameters and the noise: scan for a start, descend on a cheap likelihood, polish on a good one."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -23,7 +23,7 @@ from mercer.solvers.vecchia import LowRank, Vecchia
 
 # In rows of a plain Vecchia approximation; see `Solver.plan`.
 PILOT_BUDGET, _SHARP_BUDGET, FINAL_BUDGET = 6_000, 20_000, 200_000
-_PILOT_SITES = 150_000
+_PILOT_SITES, _AMPLE_SITES = 150_000, 50_000
 # In log likelihood for each parameter. Sampling error alone is about 1/2.
 ROUGH, _FINE, _FINEST = 0.05, 0.02, 2e-4
 _NOISE_SHARE = 0.1
@@ -107,37 +107,46 @@ class Learner:
         start: Evaluation | Array | None,
         tolerance: float,
         rival: float = np.inf,
+        patience: float = np.inf,
     ) -> Minimum[Evaluation]:
         """From θ, or from an evaluation on this stage."""
         evidence = self.evidence(coordinates, stage)
         if (start := _near(evidence, start) if isinstance(start, np.ndarray) else start) is None:
             raise np.linalg.LinAlgError("The covariance is not positive definite at the starting values.")
         tolerance *= coordinates.size * stage.coarseness(start)
-        return minimise(evidence, start, coordinates.bounds, tolerance, rival, coordinates.linear)
+        return minimise(evidence, start, coordinates.bounds, tolerance, rival, coordinates.linear, patience)
 
     def scan(self, evidence: Evidence) -> Evaluation | None:
         """The best start among each parameter's trial values, one parameter at a time, under light and heavy noise."""
         coordinates = evidence.coordinates
 
-        def moved(theta: Array, span: slice, by: Array | float) -> Evaluation | None:
-            tick()
+        def moved(theta: Array, span: slice, by: Array | float) -> Array:
             theta = theta.copy()
             theta[span] += by
-            return evidence(coordinates.clip(theta))
+            return coordinates.clip(theta)
 
+        def tried(theta: Array) -> Array:
+            """Only the best is kept, as each holds a factor. This returns θ at the best overall size."""
+            nonlocal best
+            tick()
+            best = best_of([best, found := evidence(theta)])
+            return found.theta if found else origin
+
+        best: Evaluation | None = None
         origin, noise = np.zeros(coordinates.size), coordinates.noise_place
-        starts = [evidence(origin)]
+        starts = [origin]
         if noise and getattr(self.noise, "start", None) is None:
             starts.append(moved(origin, noise, np.log(2 / _NOISE_SHARE)))
         if noise and not any(free.trials for free, _ in coordinates.parameters):
             # With no length scale to shorten, only a far larger variance brings a kernel's faint features into play.
             starts += [moved(boost * coordinates.amplitude, noise, -boost) for boost in np.log([1e3, 1e6])]
+        starts = [tried(theta) for theta in starts]
         for free, span in coordinates.parameters:
             if free.trials:
-                thetas = [origin if start is None else start.theta for start in starts]
-                tried = (moved(theta, span, free.stretch(trial)) for theta in thetas for trial in free.trials)
-                starts = [best_of(itertools.chain(starts, tried))]
-        return best_of(starts)
+                for theta, trial in itertools.product(starts, free.trials):
+                    tried(moved(theta, span, free.stretch(trial)))
+                starts = [best.theta if best else origin]
+        return best
 
     def first_fit(self, coordinates: Coordinates) -> tuple[Minimum[Evaluation], Stage]:
         stage = self.pilot(*coordinates.at(np.zeros(coordinates.size)))
@@ -171,7 +180,8 @@ class Learner:
         return self.settle(at.evidence.coordinates, sharper, at.theta)
 
     def polish(self, found: Minimum[Evaluation], stage: Stage) -> Minimum[Evaluation]:
-        if self._is_whole(stage):
+        # An exact solver that took all of very many sites has left far less than the sampling error.
+        if self._is_whole(stage) or (stage.solver.exact and found.point.size == len(self.sites) > _AMPLE_SITES):
             return found
         tick("polishing the parameters")
         at = found.point
@@ -229,6 +239,13 @@ def _near(evidence: Evidence, theta: Array) -> Evaluation | None:
     boosts = np.log([1, 10, 1e2, 1e4] if coordinates.noise_place else [1])
     tried = (evidence(coordinates.clip(theta + boost * coordinates.linear)) for boost in boosts)
     return next(filter(None, tried), None)
+
+
+def relearning(fitted: Kernel, wanted: Callable[[str], bool]) -> Kernel:
+    """With the `wanted` among its learned parameters open again, from where they are. The others stay fixed."""
+    return fitted.map_leaves(
+        lambda leaf: replace(leaf, **{name: Learn(getattr(leaf, name)) for name in leaf.learned if wanted(name)})
+    )
 
 
 def best_of(evaluations: Iterable[Evaluation | None]) -> Evaluation | None:

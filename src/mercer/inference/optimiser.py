@@ -42,8 +42,10 @@ def minimise(
     tolerance: float,
     rival: float = np.inf,
     linear: Array | bool = False,
+    patience: float = np.inf,
 ) -> Minimum[At]:
-    """Descend from `point` until a step promises less than `tolerance`, or `rival` is out of reach.
+    """Descend from `point` until a step promises less than `tolerance`, or `rival` is out of reach or has held out for
+    `patience` steps.
 
     The objective gives `None` where it cannot be computed, and the search backs away. Coordinates marked `linear` are
     logarithms of what the objective is nearly quadratic in, and steps are modelled on that.
@@ -67,6 +69,8 @@ def minimise(
             return Minimum(point, curvature, True)
         trial = objective(theta + step)
         gain = -np.inf if trial is None else point.value - trial.value
+        if attempt + 1 >= patience and point.value - 2 * max(gain, 0.0) > rival:
+            return Minimum(point, curvature, True)
         if gain < 0.25 * promise:
             radius = length * (0.5 if gain > -promise else 0.25)
         elif gain > 0.6 * promise:

@@ -1,21 +1,23 @@
 """Grow the default kernel, a sum of Matérn kernels, for as long as penalised likelihood improves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from mercer.engine.progress import tick
 from mercer.engine.threads import own_threads
+from mercer.inference.coordinates import Coordinates
 from mercer.inference.evidence import Evaluation
-from mercer.inference.learning import ROUGH, Learner, Stage, best_of
+from mercer.inference.learning import ROUGH, Learner, Stage, best_of, relearning
 from mercer.inference.optimiser import Minimum
 from mercer.inference.spikes import without_spikes
-from mercer.inputs import Array, Column
-from mercer.kernels import RBF, Kernel, Learn, Matern
+from mercer.inputs import Array
+from mercer.kernels import RBF, Categorical, Kernel, Learn, Matern, Sum
+from mercer.kernels.defaults import ColumnKinds, named, plain_kernel
 from mercer.kernels.scales import column_scales, log_crowding
 
 _SMOOTHNESS = (0.5, 1.5, 2.5, np.inf)
@@ -24,6 +26,8 @@ _MOST_ROTATED_COLUMNS = 3
 _ROWS_PER_PARAMETER = 8
 _MOST_UNBOUNDED_SITES, _LARGEST_VARIANCE = 1000, 1e3  # in variances of the target
 _PRICE, _MARGIN = 1.5, 0.3  # in log likelihood: of a parameter, and of any change
+_TRIFLE = 3e-3  # in log likelihood for each row, which is about that share of the error of prediction
+_PATIENCE = 1, 4  # the steps that a change gets to prove itself, without and with new parameters
 
 
 @dataclass(frozen=True)
@@ -34,42 +38,52 @@ class _Scale:
     anisotropy: Literal["none", "axes", "full"]
     lengthscale: Array
     variance: float
+    label_scale: Any
+    """The length scale of the categories that multiply it, if there are any."""
 
-    def kernel(self, columns: Sequence[Column] | None, bounds: tuple[float, float] | None) -> Kernel:
-        variance = Learn(float(np.clip(self.variance, *bounds)) if bounds else self.variance, bounds=bounds)
-        shared: dict[str, Any] = {"lengthscale": Learn(self.lengthscale), "variance": variance}
-        shared |= {"anisotropy": self.anisotropy, "columns": columns}
-        return RBF(**shared) if self.nu == np.inf else Matern(nu=self.nu, **shared)
+    def stretched(self, by: float, **changes: Any) -> Self:
+        return replace(self, lengthscale=by * self.lengthscale, label_scale=by * self.label_scale, **changes)
+
+    def fitted(self, term: Kernel) -> Self:
+        radial, *labels = map(vars, term.leaves())
+        label_scale = labels[0]["lengthscale"] if labels else self.label_scale
+        return replace(self, lengthscale=radial["lengthscale"], variance=radial["variance"], label_scale=label_scale)
 
 
 class _Search:
-    def __init__(self, learner: Learner, positions: list[int], most_scales: int = _MOST_SCALES) -> None:
-        self._most_scales = most_scales
-        self._learner, self._width, schema = learner, len(positions), learner.schema
-        named: list[Any] = [schema.names[at] for at in positions] if schema.names else positions
-        self._columns = None if len(positions) == schema.width else named
+    def __init__(self, learner: Learner, kinds: ColumnKinds, most_scales: int = _MOST_SCALES) -> None:
+        self._learner, self._kinds, self._most_scales = learner, kinds, most_scales
+        self._width, numbers = len(kinds.numbers) + len(kinds.labels), learner.sites.X[:, kinds.numbers]
+        self._is_map = self._width <= _MOST_ROTATED_COLUMNS
         # A kernel can pose as a polynomial by a huge variance, which only exact solvers have the digits for.
         roomy = len(learner.sites) <= _MOST_UNBOUNDED_SITES
         largest = learner.largest_variance or (None if roomy else _LARGEST_VARIANCE * learner.variance)
         self._bounds = (1e-10 * learner.variance, largest) if largest else None
-        spread = column_scales(learner.sites.X[:, positions])[0]
         # The length scales start in proportion to the columns' spreads, so that units do not matter.
-        clustered = log_crowding(learner.sites.X[:, positions]).any()
-        first = _Scale(1.5, "axes" if clustered else "none", spread * np.sqrt(self._width), learner.variance)
-        coordinates = learner.coordinates(first.kernel(self._columns, self._bounds))
-        self._first = first
-        self._accept([first], *learner.first_fit(coordinates))
+        anisotropy: Any = "axes" if log_crowding(numbers).any() else "none"
+        lengths = column_scales(numbers)[0] * np.sqrt(len(kinds.numbers))
+        self._first = _Scale(1.5, anisotropy, lengths, learner.variance, np.sqrt(self._width))
+        self._accept([self._first], *learner.first_fit(learner.coordinates(self._term(self._first))))
+
+    def _term(self, scale: _Scale) -> Kernel:
+        schema, (numbers, labels, _), bounds = self._learner.schema, self._kinds, self._bounds
+        variance = Learn(float(np.clip(scale.variance, *bounds)) if bounds else scale.variance, bounds=bounds)
+        shared: dict[str, Any] = {"lengthscale": Learn(scale.lengthscale), "variance": variance}
+        shared |= {"anisotropy": scale.anisotropy, "columns": named(schema, numbers)}
+        radial = RBF(**shared) if scale.nu == np.inf else Matern(nu=scale.nu, **shared)
+        if not labels:
+            return radial
+        each = scale.anisotropy != "none" and len(labels) > 1
+        start = scale.label_scale * np.ones(len(labels)) if each else float(np.exp(np.log(scale.label_scale).mean()))
+        return radial * Categorical(lengthscale=Learn(start), columns=named(schema, labels))
 
     def _accept(self, scales: list[_Scale], found: Minimum[Evaluation], stage: Stage) -> None:
-        self._found, self._stage = found, stage
-        self._scales = [
-            replace(scale, lengthscale=vars(leaf)["lengthscale"], variance=leaf.variance)
-            for scale, leaf in zip(scales, found.point.kernel.leaves(), strict=True)
-        ]
+        self._found, self._stage, kernel = found, stage, found.point.kernel
+        terms = kernel.parts if isinstance(kernel, Sum) else [kernel]
+        self._scales = [scale.fitted(term) for scale, term in zip(scales, terms, strict=True)]
 
-    def _coordinates(self, scales: list[_Scale], noise: float | None = None) -> Any:
-        kernel = reduce(add, (scale.kernel(self._columns, self._bounds) for scale in scales))
-        return self._learner.coordinates(kernel, noise or self._found.point.noise)
+    def _coordinates(self, scales: list[_Scale]) -> Coordinates:
+        return self._learner.coordinates(reduce(add, map(self._term, scales)), self._found.point.noise)
 
     def _try(self, *starts: list[_Scale]) -> bool:
         """Fit one structure from the best of some starts, and keep it if it pays for its parameters."""
@@ -81,8 +95,13 @@ class _Search:
         if (start := best_of(evidence(origin) for evidence in evidences)) is None:
             return False
         extra = len(origin) - len(incumbent.theta)
-        rival = incumbent.value - (_PRICE * extra + _MARGIN) * stage.coarseness(incumbent)
-        found = learner.descend(start.evidence.coordinates, stage, start, ROUGH, rival)
+        worth, tolerance, patience = _MARGIN * stage.coarseness(incumbent), ROUGH, np.inf
+        # A map is used far from its sites, where a gain that is a trifle in likelihood can be large in accuracy.
+        if not self._is_map:
+            worth, patience = max(worth, _TRIFLE * incumbent.size), _PATIENCE[extra > 0]
+            tolerance = max(ROUGH, worth / (2 * len(origin) * stage.coarseness(incumbent)))
+        rival = incumbent.value - worth - _PRICE * extra * stage.coarseness(incumbent)
+        found = learner.descend(start.evidence.coordinates, stage, start, tolerance, rival, patience)
         if found.point.value >= rival:
             return False
         self._accept(starts[[*map(id, evidences)].index(id(start.evidence))], found, stage)
@@ -126,7 +145,7 @@ class _Search:
         return self._try(*starts) and (self._climb(at, direction) or True)
 
     def rotate(self) -> None:
-        if not 1 < self._width <= _MOST_ROTATED_COLUMNS or not self._affords(self._width**2):
+        if len(self._kinds.numbers) == 1 or not self._affords(self._width**2):
             return
         tick("trying a rotation")
         if any(scale.anisotropy != "full" for scale in self._scales):
@@ -139,7 +158,8 @@ class _Search:
             tick("trying another scale")
             if not self._try(*self._with_another_scale()):
                 return
-            self.choose_smoothness()
+            if self._is_map:
+                self.choose_smoothness()
 
     def drop_scales(self) -> None:
         while len(scales := self._scales) > 1:
@@ -153,8 +173,7 @@ class _Search:
             smooth = replace(scale, nu=max(scale.nu, 1.5))
             for stretch, share in ((8.0, 1.0), (1 / 4, 0.1), (1 / 16, 0.03)):
                 kept = self._changed(at, nu=smooth.nu, lengthscale=scale.lengthscale / (3 if scale.nu < 1 else 1))
-                new = replace(smooth, nu=1.5, lengthscale=stretch * kept[at].lengthscale)
-                yield [*kept, replace(new, variance=share * scale.variance)]
+                yield [*kept, kept[at].stretched(stretch, nu=1.5, variance=share * scale.variance)]
 
     def _sharpen(self) -> bool:
         """Change to a better approximation of the likelihood, if there is need."""
@@ -165,26 +184,32 @@ class _Search:
 
     def run(self) -> Minimum[Evaluation]:
         self.free_axes()
-        # A sharper stage takes fewer rows. On a map that would hide the finest scale, so there it comes last.
-        is_map = self._width <= _MOST_ROTATED_COLUMNS
-        if not is_map:
-            self._sharpen()
-        self.choose_smoothness()
-        self.rotate()
-        self.add_scales()
-        if is_map and self._sharpen():
-            self.drop_scales()
+        if self._is_map:
             self.choose_smoothness()
+            self.rotate()
+            self.add_scales()
+            # A sharper stage takes fewer rows, which would hide the finest scale, so it comes last.
+            if self._sharpen():
+                self.drop_scales()
+                self.choose_smoothness()
+        else:
+            self._sharpen()
+            self.choose_smoothness()
+            self.add_scales()
+            if len(self._scales) > 1:
+                self.choose_smoothness()
         return self._learner.polish(self._found, self._stage)
 
 
 @own_threads()
 def grow_kernel(learner: Learner, positions: list[int]) -> Minimum[Evaluation]:
     """The best default kernel on the columns at `positions`."""
-    learner = replace(learner, cautious=True)
+    learner, kinds = replace(learner, cautious=True), ColumnKinds.of(learner.schema, positions)
+    if kinds.texts or not kinds.numbers:
+        return learner.learn(plain_kernel(learner.schema, Matern(nu=2.5), positions))
     absorbs = learner.gaussian and learner.noise is None
-    if not absorbs or (cleaned := without_spikes(learner.sites, positions, learner.schema)) is None:
-        return _Search(learner, positions).run()
+    if not absorbs or (cleaned := without_spikes(learner.sites, kinds, learner.schema)) is None:
+        return _Search(learner, kinds).run()
     # A lone wild value would choose the length scales by chance. It only gets a say in the variance and the noise.
-    shape = _Search(replace(learner, sites=cleaned, variance=float(cleaned.targets.var())), positions, 1).run()
-    return learner.learn(shape.point.kernel.map_leaves(lambda leaf: replace(leaf, variance=Learn(leaf.variance))))
+    shape = _Search(replace(learner, sites=cleaned, variance=float(cleaned.targets.var())), kinds, 1).run().point.kernel
+    return learner.learn(relearning(shape, lambda name: name == "variance"))

@@ -7,11 +7,11 @@ from operator import mul
 import numpy as np
 
 from mercer.inference.evidence import Evaluation, Scatter
-from mercer.inference.learning import Learner
+from mercer.inference.learning import Learner, relearning
 from mercer.inference.optimiser import Minimum
 from mercer.inference.search import grow_kernel
 from mercer.inputs import warn
-from mercer.kernels import Constant, Kernel, Learn
+from mercer.kernels import Constant, Kernel, Learn, Sum
 
 _SIZE = "the size of the covariance"
 
@@ -26,13 +26,15 @@ def learn_shape(learner: Learner, kernel: Kernel, alpha: float | None) -> tuple[
 def grow_shape(learner: Learner, positions: list[int], alpha: float | None) -> tuple[Kernel, float]:
     """The same for the default kernel on the columns at `positions`, whose variances add up to 1."""
     found = _converged(grow_kernel(_with_penalty(learner, 0.0 if alpha == 0 else None), positions))
-    size = sum(leaf.variance for leaf in found.kernel.leaves())
-    kernel = found.kernel.map_leaves(lambda leaf: leaf.having(variance=leaf.variance / size))
+    terms = found.kernel.parts if isinstance(found.kernel, Sum) else [found.kernel]
+    size = sum(next(term.leaves()).variance for term in terms)
+    kernel = found.kernel.map_leaves(
+        lambda leaf: leaf.having(variance=leaf.variance / size) if "variance" in leaf.learned else leaf
+    )
     if not alpha:
         return kernel, found.noise / size
     # The length scales that suit a penalty are not those that suit the likeliest one.
-    started = kernel.map_leaves(lambda leaf: leaf.having(lengthscale=Learn(vars(leaf)["lengthscale"])))
-    return learn_shape(learner, started, alpha)
+    return learn_shape(learner, relearning(kernel, lambda name: name != "variance"), alpha)
 
 
 def likely_penalty(learner: Learner, kernel: Kernel) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mercer.inputs import Array, Schema, warn
 from mercer.kernels import RBF, Kernel, Linear
-from mercer.kernels.defaults import mixed_kernel
+from mercer.kernels.defaults import plain_kernel
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Learn
 from mercer.kernels.radial import Scaled
@@ -23,7 +23,7 @@ def from_spread(kernel: Kernel | None, schema: Schema, X: Array, y: Array | None
     if kernel is not None and not isinstance(kernel, Kernel):
         hint = " Its classes stand in for names: RBF, Linear, Polynomial, Precomputed." * isinstance(kernel, str)
         raise TypeError(f"kernel must be a kernel, such as mercer.kernels.RBF(), or None, not {kernel!r}.{hint}")
-    kernel = kernel or mixed_kernel(schema, RBF()) or RBF()
+    kernel = kernel or plain_kernel(schema, RBF())
     bound = kernel.bind(schema, X).guess(Clues(X, np.zeros(len(X)) if y is None else y), None)[0]
     doubt_kernel(bound, X)
     return bound.map_leaves(lambda leaf: leaf.having(learned={}))

@@ -1,11 +1,11 @@
-"""The default kernel for tables that hold more than numbers."""
+"""Which kernel each column of a table gets by default."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import add, mul
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,27 +20,37 @@ _LONGEST_LABEL, _FEW_LABELS = 30, 20
 _QUANTITY = re.compile(r"\s*([-+]?[\d.,]*\d[.,]\d+([eE][-+]?\d+)?|[-+]?\d+|\d{4}-\d\d-\d\d.*|\d+/\d+/\d+.*)\s*")
 
 
-def mixed_kernel(schema: Schema, on_numbers: Leaf, offsets: bool = False, skip: Sequence[int] = ()) -> Kernel | None:
-    """`on_numbers` times a kernel for the categories, plus one for each column of free text. `None` if all are numbers.
+class ColumnKinds(NamedTuple):
+    """The positions of the columns that need different kernels."""
 
-    `offsets` gives each category a level of its own too, for a model that can learn how much that matters.
-    """
-    if not schema.objects:
+    numbers: list[int]
+    labels: list[int]
+    texts: list[int]
+
+    @classmethod
+    def of(cls, schema: Schema, positions: Sequence[int] | None = None) -> Self:
+        for at, known in schema.objects.items():
+            _require_default(known, schema.label(at))
+        used = range(schema.width) if positions is None else positions
+        texts = [at for at in used if at in schema.objects and is_free_text(schema.objects[at])]
+        labels = [at for at in used if at in schema.objects and at not in texts]
+        return cls([at for at in used if at not in schema.objects], labels, texts)
+
+
+def named(schema: Schema, positions: list[int]) -> Any:
+    """What a kernel's `columns` says for these."""
+    if len(positions) == schema.width:
         return None
+    return [schema.names[at] for at in positions] if schema.names else positions
 
-    def named(positions: list[int]) -> Any:
-        return [schema.names[at] for at in positions] if schema.names else positions
 
-    for at, known in schema.objects.items():
-        _require_default(known, schema.label(at))
-    texts = [at for at, known in schema.objects.items() if is_free_text(known)]
-    labels = [at for at in schema.objects if at not in texts]
-    numbers = [at for at in range(schema.width) if at not in schema.objects and at not in skip]
-    factors: list[Kernel] = [replace(on_numbers, columns=named(numbers))] if numbers else []
-    factors += [Categorical(columns=named(labels))] if labels else []
+def plain_kernel(schema: Schema, on_numbers: Leaf, positions: Sequence[int] | None = None) -> Kernel:
+    """`on_numbers` times a kernel for the categories, plus one for each column of free text."""
+    numbers, labels, texts = ColumnKinds.of(schema, positions)
+    factors: list[Kernel] = [replace(on_numbers, columns=named(schema, numbers))] if numbers else []
+    factors += [Categorical(columns=named(schema, labels))] if labels else []
     parts = [reduce(mul, factors)] if factors else []
-    parts += [Categorical(columns=named(labels))] if offsets and len(factors) == 2 else []
-    return reduce(add, parts + [Substring(columns=named([at]) if schema.width > 1 else None) for at in texts])
+    return reduce(add, parts + [Substring(columns=named(schema, [at])) for at in texts])
 
 
 def is_free_text(known: Collection) -> bool:

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from mercer.engine.comparisons import unequal, weighted_sums
+from mercer.engine.comparisons import totals, unequal, weighted_sums
 from mercer.engine.pairs import Pairs
 from mercer.inputs import KINDS, Array
 from mercer.kernels.leaf import Leaf
@@ -55,9 +55,7 @@ class Categorical(Leaf):
         values = pairs.values(gaussian, weighted_sums(unequal, pairs, 2 * self._rates), self.variance)
 
         def derivative(name: str, weights: Array) -> Array:
-            weighted = weights * values
-            changes = (2 * rate * unequal(*pairs.sides(c)) for c, rate in enumerate(self._rates))
-            return np.vstack([pairs.total(weighted, change) for change in changes])
+            return 2 * self._rates[:, None] * totals(unequal, pairs, weights * values)
 
         return values, derivative
 

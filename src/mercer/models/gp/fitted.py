@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from mercer.engine.progress import progress
 from mercer.engine.threads import own_threads
@@ -15,12 +14,13 @@ from mercer.inference.likelihoods import Likelihood
 from mercer.inputs import Array, as_points, as_row_values
 from mercer.kernels import Kernel, Sum
 from mercer.kernels.spatial.noise import VaryingNoise
-from mercer.models.base import Estimator
+from mercer.models.base import Estimator, require_fitted
 from mercer.models.gp import input_noise
-from mercer.models.gp.fitting import Parameters, Problem
+from mercer.models.gp.fitting import Parameters
 from mercer.models.gp.link import Link
 from mercer.models.gp.varying_noise import varying_variances
 from mercer.models.observations import Merged, Observations
+from mercer.models.problem import Problem
 from mercer.models.trend import Trend
 from mercer.solvers import Dense
 from mercer.solvers.kriging import Kriging
@@ -68,27 +68,27 @@ class FittedGP(Estimator):
 
     @property
     def kernel_(self) -> Kernel:
-        check_is_fitted(self)
+        require_fitted(self)
         return self._parameters.kernel
 
     @property
     def noise_(self) -> float:
-        check_is_fitted(self)
+        require_fitted(self)
         return self._parameters.noise
 
     @property
     def varying_noise_(self) -> VaryingNoise | None:
-        check_is_fitted(self)
+        require_fitted(self)
         return self._parameters.varying_noise
 
     @property
     def standard_errors_(self) -> dict[str, Any]:
-        check_is_fitted(self)
+        require_fitted(self)
         return self._parameters.errors
 
     @property
     def likelihood_(self) -> Likelihood | None:
-        check_is_fitted(self)
+        require_fitted(self)
         return self._link.likelihood if self._link else None
 
     @property
@@ -124,7 +124,7 @@ class FittedGP(Estimator):
     @property
     def log_marginal_likelihood_(self) -> float:
         """Restricted, unless the trend is known: that of the contrasts that the trend does not affect."""
-        check_is_fitted(self)
+        require_fitted(self)
         if self._link:
             return self._link.log_evidence
         solution, scales = self._solution, self.target_scale_
@@ -137,7 +137,7 @@ class FittedGP(Estimator):
     @property
     def function_(self) -> Expansion:
         """The posterior mean, as a function. Under a likelihood, that of the latent value."""
-        check_is_fitted(self)
+        require_fitted(self)
         return self._function(self._posterior)
 
     def _function(self, posterior: Posterior) -> Expansion:
@@ -147,7 +147,7 @@ class FittedGP(Estimator):
         return Expansion(posterior.kernel, self.schema_, points, self._shaped(weights), offset, evaluate)
 
     def _points(self, X: Any) -> Array:
-        check_is_fitted(self)
+        require_fitted(self)
         points = as_points(X, self.schema_, type(self).__name__)[0]
         self.kernel_.check_rows(points, self.schema_)
         return points
@@ -190,7 +190,7 @@ class FittedGP(Estimator):
                 atoms, design
             )
 
-        check_is_fitted(self)
+        require_fitted(self)
         with progress("Predicting"), own_threads():
             atoms = functional.atoms(self._posterior.kernel, self.schema_)
             if not (return_std or return_cov):

@@ -6,19 +6,20 @@ from typing import Any
 import numpy as np
 
 from mercer.inference.averaging import parameter_draws, share_of_averaging
+from mercer.inference.calibration import understatement
 from mercer.inference.errors import standard_errors
 from mercer.inference.evidence import Evaluation, Scatter
 from mercer.inference.learning import Learner
 from mercer.inference.search import grow_kernel
-from mercer.inputs import Array, Schema, warn
+from mercer.inputs import Array, warn
 from mercer.kernels import Constant, Kernel, Learn, Matern
+from mercer.kernels.defaults import plain_kernel
 from mercer.kernels.spatial.noise import VaryingNoise
 from mercer.models.gp.doubts import doubt_given_values, doubt_interpolation, structure_gain
-from mercer.models.observations import Merged
-from mercer.models.trend import Trend, covariates
-from mercer.solvers.base import Solver
+from mercer.models.problem import Problem
+from mercer.models.trend import Trend
 from mercer.solvers.posterior import Posterior, Solution
-from mercer.solvers.sites import JITTERS, Sites, with_jitter
+from mercer.solvers.sites import JITTERS, with_jitter
 
 UNCONVERGED = "The search for the parameters did not converge. Give starts with Learn(), or a simpler kernel."
 _LEAST_SITES_TO_DOUBT = 20
@@ -38,29 +39,6 @@ class Parameters:
     errors: dict[str, Any] = field(default_factory=dict)
     """See `standard_errors`."""
     varying_noise: VaryingNoise | None = None
-
-
-@dataclass(frozen=True)
-class Problem:
-    merged: Merged
-    schema: Schema
-    trend: Any
-    solver: Solver | None
-    seed: int
-
-    def sites(self) -> tuple[Trend, Sites]:
-        merged = self.merged
-        trend, columns = Trend.fitted(self.trend, self.schema, merged.X, merged.y)
-        return trend, Sites(merged.X, columns, merged.y.shape[1], merged.share, merged.known)
-
-    def solve(self, sites: Sites, kernel: Kernel, noise: float) -> Posterior:
-        return Posterior.steadily(sites, kernel.bind(self.schema, sites.X), noise, self.solver, self.seed)
-
-
-def default_columns(problem: Problem) -> list[int]:
-    """Those that vary, and that the trend does not name."""
-    X, taken = problem.merged.X, covariates(problem.trend, problem.schema)
-    return [at for at in range(X.shape[1]) if at not in taken and (X[:, at] != X[0, at]).any()]
 
 
 def conditioned(problem: Problem, known: Parameters) -> tuple[Trend, Parameters, Posterior]:
@@ -96,12 +74,12 @@ class Fitting:
 
     def _fit(self, kernel: Kernel | None, jitter: float) -> tuple[Parameters, Posterior]:
         problem, variance = self._problem, float(self._variances.mean())
-        sites, positions = replace(self._sites, jitter=jitter), default_columns(problem)
+        sites, positions = replace(self._sites, jitter=jitter), problem.default_columns
         learner = Learner(sites, self._scatter, problem.schema, variance, self._noise, problem.solver, problem.seed)
         grows = kernel is None and bool(positions) and self._informative
         if kernel is None:
             usable = positions or not self._informative
-            kernel = Matern(columns=positions or None) if usable else self._flat_kernel()
+            kernel = plain_kernel(problem.schema, Matern(), positions or None) if usable else self._flat_kernel()
         coordinates = learner.coordinates(kernel)
         scalable = self._informative and learner.scalable(coordinates)
         best: Evaluation | None = None
@@ -124,7 +102,7 @@ class Fitting:
                 return self._fit(self._flat_kernel(), jitter)
         scales = np.ones(sites.target_count)
         if best and scalable:
-            posterior, scales = self._rescaled(posterior, best)
+            posterior, scales = self._rescaled(posterior, best, calibrate=grows and posterior.solver.exact)
         if grows or (self._kernel is not None and self._informative):
             doubt_given_values(fitted, noise, sites, variance, scalable)
         doubt_interpolation(posterior, variance)
@@ -148,16 +126,19 @@ class Fitting:
         # By chance alone, each parameter gains about 1/2.
         return structure_gain(posterior, self._scatter) < 2.5 + len(best.theta) / 2
 
-    def _rescaled(self, posterior: Posterior, best: Evaluation) -> tuple[Posterior, Array]:
+    def _rescaled(self, posterior: Posterior, best: Evaluation, calibrate: bool) -> tuple[Posterior, Array]:
         """The size of the covariance from the exact weights, which know it better than an approximate likelihood."""
         sites, solution, coordinates = posterior.sites, posterior.solution, best.evidence.coordinates
         factors = self._scatter.best_scales(posterior.noise, solution.squares, len(sites) - sites.trend.shape[1])
+        if calibrate:
+            factors *= understatement(posterior, factors, len(best.theta))
         if sites.target_count > 1:
             return posterior, np.sqrt(factors)
         factor = max(float(factors[0]), 1e-300)
         theta = best.theta + np.log(factor) * coordinates.amplitude
         unbound = (coordinates.clip(theta) == theta).all() and not coordinates.has_priors
-        if solution.method and unbound and abs(np.log(factor)) > 0.02 and posterior.noise > 10 * sites.jitter:
+        clear = (calibrate and factor > 1) or (solution.method and posterior.noise > 10 * sites.jitter)
+        if clear and unbound and abs(np.log(factor)) > 0.02:
             kernel, noise = coordinates.at(theta)
             solution = _scaled(solution, factor, len(sites) - sites.trend.shape[1])
             posterior = Posterior(sites, kernel, noise, posterior.solver, self._problem.seed).restored(solution)

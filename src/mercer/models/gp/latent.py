@@ -16,9 +16,11 @@ from mercer.inference.search import grow_kernel
 from mercer.inference.spread import doubt_kernel
 from mercer.inputs import Array, warn
 from mercer.kernels import Constant, Kernel, Matern
-from mercer.models.gp.fitting import UNCONVERGED, Parameters, Problem, default_columns
+from mercer.kernels.defaults import plain_kernel
+from mercer.models.gp.fitting import UNCONVERGED, Parameters
 from mercer.models.gp.link import Link
 from mercer.models.observations import Merged, Observations
+from mercer.models.problem import Problem
 from mercer.models.trend import Trend
 from mercer.solvers import auto
 from mercer.solvers.base import Solver
@@ -59,8 +61,12 @@ class LatentFitting:
     def _learn(self, kernel: Kernel | None) -> tuple[Kernel, float, dict[str, Any]]:
         """The kernel, φ or else 0, and their standard errors."""
         learner = self._learner
-        positions = default_columns(self._problem)
-        usual = Matern(columns=positions) if positions else Constant(variance=1e-12 * learner.variance)
+        positions = self._problem.default_columns
+        usual = (
+            plain_kernel(learner.schema, Matern(), positions)
+            if positions
+            else Constant(variance=1e-12 * learner.variance)
+        )
         coordinates = learner.coordinates(kernel or usual)
         if not coordinates.size or len(learner.sites) <= learner.sites.trend.shape[1]:
             return *coordinates.at(np.zeros(coordinates.size)), {}

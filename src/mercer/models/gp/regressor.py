@@ -7,29 +7,28 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from scipy.special import ndtri
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted
 
 from mercer.engine.progress import progress
 from mercer.engine.threads import own_threads
 from mercer.inference.likelihoods import Gaussian, Likelihood
 from mercer.inputs import Array, Schema, as_draw_count, as_row_values, as_seed, as_targets, target_names
-from mercer.kernels import Kernel, Learn, Matern
+from mercer.kernels import Kernel, Learn
 from mercer.kernels.base import read_points
-from mercer.kernels.defaults import mixed_kernel
 from mercer.kernels.spatial.noise import VaryingNoise
 from mercer.models.backends import on_its_backend
-from mercer.models.base import as_kernel, as_solver, forget_fit, remember_columns, reusing
+from mercer.models.base import as_kernel, as_solver, forget_fit, remember_columns, require_fitted, reusing
 from mercer.models.gp import input_noise
 from mercer.models.gp.draws import sample_functions
 from mercer.models.gp.fitted import FittedGP
-from mercer.models.gp.fitting import Fitting, Problem, conditioned
+from mercer.models.gp.fitting import Fitting, conditioned
 from mercer.models.gp.latent import LatentFitting
 from mercer.models.gp.link import Link, as_exposure, require_suited
 from mercer.models.gp.summary import describe
 from mercer.models.gp.varying_noise import learn_with_noise, noise_by_output, varying_variances
 from mercer.models.observations import Merged, Observations
+from mercer.models.problem import Problem
 from mercer.models.summary import fixed_values
-from mercer.models.trend import covariates, with_drift
+from mercer.models.trend import with_drift
 from mercer.solvers import Solver
 from mercer.spaces.functionals import Functional
 from mercer.spaces.functions import Function
@@ -113,7 +112,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
         return self
 
     def _posed(self, merged: Merged, schema: Schema) -> tuple[Problem, Kernel | None]:
-        kernel = as_kernel(self.kernel) or mixed_kernel(schema, Matern(nu=2.5), True, covariates(self.trend, schema))
+        kernel = as_kernel(self.kernel)
         asked = with_drift(self.trend, kernel, schema)
         return Problem(merged, schema, asked, as_solver(self.solver, schema), as_seed(self.random_state)), kernel
 
@@ -315,12 +314,12 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
 
     def sample_functions(self, n: int | None = None, random_state: Any = None) -> Function:
         """A posterior draw, as a function that can be called anywhere. With `n`, it has a column for each draw."""
-        check_is_fitted(self)
+        require_fitted(self)
         return sample_functions(self, n, random_state)
 
     def leave_one_out(self, latent: bool = False) -> tuple[Array, Array]:
         """The mean and sd of each training row given all other sites, at the fitted parameters, in closed form."""
-        check_is_fitted(self)
+        require_fitted(self)
         rows, merged, squared = self._rows, self._merged, self.target_scale_**2
         mean, variance = np.empty(rows.y.shape), np.empty(rows.y.shape)
         if (unused := rows.weights == 0).any():
@@ -339,5 +338,5 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
 
     def summary(self) -> str:
         """The kernel, noise, trend and solver, and how accurate any approximation is."""
-        check_is_fitted(self)
+        require_fitted(self)
         return describe(self)

@@ -13,8 +13,9 @@ from mercer.kernels.levels import variances_by_level
 from mercer.kernels.spatial.coregional import output_columns
 from mercer.kernels.spatial.globe import globe_columns
 from mercer.kernels.spatial.noise import VaryingNoise
-from mercer.models.gp.fitting import UNCONVERGED, Fitting, Parameters, Problem
+from mercer.models.gp.fitting import UNCONVERGED, Fitting, Parameters
 from mercer.models.observations import Merged, Observations
+from mercer.models.problem import Problem
 from mercer.solvers.sites import JITTERS, distinct_rows, with_jitter
 
 

@@ -12,13 +12,14 @@ from mercer.inference.learning import Learner
 from mercer.inference.spread import doubt_kernel, from_spread
 from mercer.inputs import Array, warn
 from mercer.kernels import Kernel, Matern
+from mercer.kernels.defaults import plain_kernel
 from mercer.kernels.parameters import Clues
-from mercer.models.gp.fitting import JITTERS, Problem, with_jitter
+from mercer.models.problem import Problem
 from mercer.solvers import Dense
 from mercer.solvers.posterior import Posterior
 from mercer.solvers.ridge_path import DualSpectrum, PathFit, Spectrum, decompose, feature_map
 from mercer.solvers.ridge_solves import Validation, norms, one_target, solve
-from mercer.solvers.sites import Sites
+from mercer.solvers.sites import JITTERS, Sites, with_jitter
 
 _PILOT_SITES = 1000
 
@@ -106,8 +107,8 @@ class Fitting:
                 doubt_kernel(bound, X)
                 return bound, None
         if len(X) < 3 or not self._importance.any():
-            return from_spread(kernel or Matern(), schema, X), None
-        varying = np.flatnonzero(np.ptp(X, axis=0)).tolist()
+            return from_spread(kernel or plain_kernel(schema, Matern()), schema, X), None
+        varying = self._problem.default_columns
 
         def learn(jitter: float) -> tuple[Kernel, float]:
             learner = self._learner(jitter)

@@ -6,18 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted
 
 from mercer.engine.progress import progress
 from mercer.inputs import Array, as_points, as_seed, target_names
-from mercer.kernels import Kernel, Matern
+from mercer.kernels import Kernel
 from mercer.kernels.base import read_points
-from mercer.kernels.defaults import mixed_kernel
 from mercer.kernels.parameters import show
 from mercer.models.backends import on_its_backend
-from mercer.models.base import Estimator, as_kernel, as_solver, forget_fit, remember_columns, reusing
-from mercer.models.gp.fitting import Problem
+from mercer.models.base import Estimator, as_kernel, as_solver, forget_fit, remember_columns, require_fitted, reusing
 from mercer.models.observations import Merged, Observations
+from mercer.models.problem import Problem
 from mercer.models.ridge.fitting import Fitting, Path
 from mercer.models.summary import counted_rows, fixed_values, kernel_lines, summarize
 from mercer.models.trend import with_drift
@@ -76,7 +74,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         kernel, seed = as_kernel(self.kernel), as_seed(self.random_state)
         points, schema = read_points(X, kernel)
         solver = None if isinstance(self.solver, Primal) else as_solver(self.solver, schema)
-        kernel = kernel or mixed_kernel(schema, Matern(nu=2.5), offsets=True)
         rows = Observations.checked(points, y, sample_weight)
         alphas, bound, targets = self._alphas(rows.y.shape[1]), self._bound(), rows.y.shape[1]
         if not isinstance(self.fit_intercept, bool | np.bool_):
@@ -173,7 +170,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
     def predict(self, X: Any) -> Array:
         if isinstance(X, Functional):
             return X(self.function_)
-        check_is_fitted(self)
+        require_fitted(self)
         points = as_points(X, self.schema_, type(self).__name__)[0]
         with progress("Predicting"):
             return self._shaped(self._sums()(points) + self._offset()(points))
@@ -184,7 +181,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         Where one decomposition gives them all, the default is the whole path. Elsewhere each penalty takes a solve,
         the errors are estimates, and the default is nine penalties around `alpha_`.
         """
-        check_is_fitted(self)
+        require_fitted(self)
         asked = None if alphas is None else _as_penalties(alphas, "alphas")
         with progress("Following the path"):
             alphas, norms, errors = self._fitting.path(self._kernel, asked, float(np.median(self.alpha_)))
@@ -192,7 +189,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
 
     def summary(self) -> str:
         """The kernel, penalty, intercept and solver, and how accurate any approximation is."""
-        check_is_fitted(self)
+        require_fitted(self)
         facts = {
             "Kernel": kernel_lines(self.kernel_),
             "Fixed": [", ".join(self._fixed)] * bool(self._fixed),
