@@ -23,7 +23,6 @@ from mercer.inputs import Array
 
 # A search key is a squared distance whose low bits hold an index, so that one comparison orders both.
 _INDEX_MASK = (1 << 28) - 1
-MAX_POINTS = _INDEX_MASK
 # A search ends after about this many candidates. Only with many columns does that come before the exact answer.
 _CANDIDATES = 4096
 _QUERIES_PER_TASK = 1024

@@ -13,6 +13,8 @@ from scipy.linalg import cython_blas, cython_lapack
 
 from mercer.inputs import Array
 
+_SOLVED_WHOLE = 80
+
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -66,8 +68,15 @@ def divide_rows(rows: Array, lower: Array, transpose: bool = True) -> None:
     turn = b"T" if transpose else b"N"
     if len(rows) == 1:  # which spares packing the triangle
         _call("dtrsv", b"U", turn, b"N", len(lower), lower, rows.T)
-    else:
+    elif min(rows.shape) <= _SOLVED_WHOLE:
         _call("dtrsm", b"L", b"U", turn, b"N", len(lower), len(rows), 1.0, lower, rows)
+    else:  # by halves, since a product runs several times as fast as a solve
+        early, late = slice(0, len(lower) // 2), slice(len(lower) // 2, None)
+        first, second = (early, late) if transpose else (late, early)
+        divide_rows(rows[:, first], lower[first, first], transpose)
+        done, rest = rows[:, first], rows[:, second]
+        _call("dgemm", turn, b"N", rest.shape[1], len(rows), done.shape[1], -1.0, lower[late, early], done, 1.0, rest)
+        divide_rows(rest, lower[second, second], transpose)
 
 
 def multiply_rows(rows: Array, lower: Array, transpose: bool = True) -> None:

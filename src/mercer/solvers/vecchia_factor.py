@@ -114,7 +114,7 @@ class VecchiaFactor(Factor):
 
     def precision_diagonal(self) -> Array:
         parts = self._by_site(self._shards.each(methodcaller("precision_parts", self._inner.inverse_root)))
-        return parts[:, 0] - np.einsum("ij,ij->i", parts[:, 1:], parts[:, 1:])
+        return parts[:, 0] - _squares(parts[:, 1:])
 
     def richer(self, times: float) -> Self:
         if times == 1 or (times < 1 and not self.structure.neighborhoods):
@@ -133,11 +133,15 @@ class VecchiaFactor(Factor):
         order = self.structure.neighborhoods.visiting_order(X) if self.structure.neighborhoods else np.arange(len(X))
         for span in spans(len(X), min(2**25 // (width + 1), 65536)):
             rows = order[span]
-            sites, members, contrasts, variance[rows], psi = self._regress(X[rows], part, self._around(X[rows], count))
-            columns[rows] = -combine(members, contrasts, np.pad(self.sites.columns[sites], ((0, len(rows)), (0, 0))))
+            if self.features and not count:
+                at_sites = X is self.sites.X and part is self.kernel
+                psi = self._whole.features_at(rows) if at_sites else self.features(X[rows], part)
+                columns[rows], variance[rows] = 0.0, part.gram(X[rows]).diagonal() - _squares(psi)
+            else:
+                columns[rows], _, variance[rows], psi = self._regress(X[rows], part, self._around(X[rows], count))
             if psi is not None:
                 columns[rows] += tall_product(psi, self._coefficients)
-                variance[rows] += np.einsum("ij,ij->i", self._inner.whiten(psi), psi)
+                variance[rows] += _squares(self._inner.whiten(psi))
         return Prediction(columns, variance)
 
     def left_out(self, rows: Array) -> Array:
@@ -148,7 +152,7 @@ class VecchiaFactor(Factor):
         if psi is None:
             return variance
         # The site has told the features' coefficients about as much as its own block would (Sherman–Morrison).
-        shared = np.einsum("ij,ij->i", self._inner.whiten(psi), psi)
+        shared = _squares(self._inner.whiten(psi))
         return variance + shared / (1 - np.minimum(shared / (variance + self._noise[rows]), 0.9))
 
     def mean(self, X: Array, part: Kernel, mixing: Array) -> Array:
@@ -167,11 +171,11 @@ class VecchiaFactor(Factor):
 
     def _regress(
         self, X: Array, part: Kernel, neighbors: Array, earlier: Array | None = None, rows: Array | slice = _ALL
-    ) -> tuple[Array, Array, Array, Array, Array | None]:
+    ) -> tuple[Array, Array, Array, Array | None]:
         """Regress some `rows` of the new points on neighbouring sites, and perhaps on earlier new points.
 
-        Returns the sites involved, the blocks (in which new points follow those sites), their contrasts and
-        variances, and the contrasts of the features.
+        Returns what the sites predict of their columns there, the blocks' contrasts and variances, and the contrasts
+        of the features.
         """
         piece = Piece.of(np.where(neighbors < 0, neighbors[:, :1], neighbors), len(self.sites), compact=True)
         sites = np.asarray(piece.rows)
@@ -190,13 +194,8 @@ class VecchiaFactor(Factor):
         noise = np.append(self._noise[sites], np.full(len(X), jitter))
         conditionals = Conditionals(self.kernel, points, noise, members, features)
         contrasts, variances = conditionals.regress(None if part is self.kernel else part, len(sites))
-        return (
-            sites,
-            members,
-            contrasts,
-            variances,
-            None if features is None else combine(members, contrasts, features),
-        )
+        columns = -combine(members, contrasts, np.pad(self.sites.columns[sites], ((0, len(X)), (0, 0))))
+        return columns, contrasts, variances, None if features is None else combine(members, contrasts, features)
 
     def _colour(self, X: Array, part: Kernel, white: Array) -> tuple[Array, Array]:
         """Turn white noise, a row for each point and then each feature, into deviations from the posterior mean.
@@ -211,9 +210,8 @@ class VecchiaFactor(Factor):
         spreads = []
         for chosen, around in self._sites_for(X, among, earlier):
             own = rows[chosen]
-            sites, members, contrasts, variances, psi = self._regress(X, part, around, earlier[chosen], own)
+            columns[own], contrasts, variances, psi = self._regress(X, part, around, earlier[chosen], own)
             recursion[chosen], scales[own, 0] = contrasts[:, -count - 1 :], np.sqrt(np.maximum(variances, 0.0))
-            columns[own] = -combine(members, contrasts, np.pad(self.sites.columns[sites], ((0, len(X)), (0, 0))))
             if psi is not None:
                 columns[own] += tall_product(psi, self._coefficients)
                 spreads.append((own, self._inner.whiten(psi)))
@@ -250,3 +248,7 @@ class VecchiaFactor(Factor):
 
     def joint(self, X: Array, part: Kernel, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         return self._colour(X, part, normals(rng, self._white_size(X), count))
+
+
+def _squares(rows: Any) -> Array:
+    return np.einsum("ij,ij->i", rows, rows)

@@ -96,9 +96,12 @@ class LatentFitting:
             X, solution = posterior.sites.X, posterior.solution
             if not laplace.solver.refines:
                 break
-            latent = (posterior.mean(X, posterior.kernel) + trend.at(X, solution.coefficients))[:, 0]
-            if corrected and not step:
-                variances = posterior.moments(X, posterior.kernel, posterior.sites.trend)[1]
+            if blurs := corrected and not step:
+                mean, variances = posterior.moments(X, posterior.kernel, posterior.sites.trend)
+            else:
+                mean = posterior.mean(X, posterior.kernel)
+            latent = (mean + trend.at(X, solution.coefficients))[:, 0]
+            if blurs:
                 responses = responses.blurred(variances, latent)[0]
             # The next step is about the pull that the readings fail to explain, times their noise.
             slopes, weights = responses.derivatives(latent)
