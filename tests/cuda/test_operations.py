@@ -129,12 +129,11 @@ def test_exact_methods_reach_further_only_for_kernels_that_run_on_the_card(card,
         assert auto.for_polish(sites, other) is None
 
 
-def test_the_means_of_a_large_dense_model_need_no_factor_once_it_is_loaded(rng, tmp_path, monkeypatch):
+def test_the_means_of_a_dense_model_need_no_factor_once_it_is_loaded(rng, tmp_path, monkeypatch):
     X, y = rng.uniform(size=(200, 2)), rng.normal(size=200)
     gp = mercer.GPRegressor(RBF(lengthscale=0.3, variance=1.0), noise=0.5).fit(X, y)
     expected = gp.predict(X[:5])
     mercer.save(gp, tmp_path / "model")
-    monkeypatch.setattr("mercer.solvers.posterior._MOST_REBUILT", 100)
     monkeypatch.setattr("mercer.engine.memory.total_memory", lambda: 1e5)
     assert_allclose(mercer.load(tmp_path / "model").predict(X[:5]), expected, atol=1e-10)
 

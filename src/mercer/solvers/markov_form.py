@@ -85,7 +85,7 @@ class MarkovForm:
 
 
 def _tone(kernel: Kernel, features: Features, probes: Array, column: int) -> float:
-    """The frequency of the kernel's `Cosine` whose cosine and sine in time these features are, or NaN if there is none."""
+    """The frequency of the kernel's `Cosine` whose cosine and sine in time these features are, or else NaN."""
     found, least = np.nan, 1e-6
     for leaf in kernel.leaves() if features(probes).shape[1] == 2 else ():
         if isinstance(leaf, Cosine) and list(leaf.positions) == [column]:

@@ -22,7 +22,6 @@ from mercer.solvers.trend_fit import TrendFit
 from mercer.solvers.vecchia import LowRank, Vecchia
 
 _MOST_DENSE_DRAWS, _MOST_MEASURED_DRAWS = 4000, 1000
-_MOST_REBUILT = 6000
 
 
 @dataclass(frozen=True)
@@ -137,8 +136,7 @@ class Posterior:
         solution = self.solution
         if not len(X):
             return np.empty((0, self.sites.target_count))
-        if isinstance(self.solver, Dense) and len(self.sites) > _MOST_REBUILT and "_factor" not in vars(self):
-            # A factor that was made on a GPU may be beyond the machine that has loaded the model.
+        if isinstance(self.solver, Dense):  # its factor is costly to use, and for a loaded model to rebuild
             return part.gram(X, self.sites.X) @ solution.weights
         if not solution.method:
             return self._predictor.mean(X, part, self._fit.residuals)
