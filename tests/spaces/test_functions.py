@@ -154,3 +154,12 @@ def test_unbounded_functionals_are_refused():
     assert H.representer(Derivative([[0, 0]], 1)).norm() == pytest.approx(1)
     with pytest.raises(ValueError, match="'x0' is unbounded"):
         H.section([[0, 0]]).gradient([[1, 1]])
+
+
+@pytest.mark.parametrize("targets", [(), (2,)])
+def test_all_columns_of_a_gradient_at_once_are_those_one_at_a_time(targets, rng):
+    kernel = Matern(lengthscale=[[1.0, 0.3], [0.3, 0.5]], columns=[2, 0], variance=2) + RBF(lengthscale=[1, 2, 3])
+    X = 7e6 + rng.random((30, 3))
+    f, new = RKHS(kernel).function(X, rng.standard_normal((30, *targets))), np.vstack([X[:2], X[:3] + 0.1])
+    expected = np.stack([f.slope_at(new, column) for column in range(3)], axis=1)
+    np.testing.assert_allclose(f.gradient(new), expected, atol=1e-12)

@@ -14,6 +14,7 @@ from mercer.engine.formulas import formula_values, formula_values_and_slopes
 from mercer.engine.neighbor_rows import subtract_inner_products
 from mercer.engine.pairs import Pairs
 from mercer.engine.simd import LANES, aligned, load, padded, sqrt, store, zeros
+from mercer.engine.threads import spans
 from mercer.inputs import Array
 
 _PAIRS_PER_TASK = 1 << 17
@@ -57,6 +58,16 @@ class Blocks(Pairs):
         out = aligned(self.shape)
         _squared_distances(self.points, self.members, aligned((self.size, first or self.width, LANES)), out)
         return out
+
+    def inner_products(self) -> Array:
+        """By a matrix product for each block, as points may have thousands of features."""
+        if self.width < 4:
+            return super().inner_products()
+        (rows, columns), pieces = _triangle(self.size), []
+        for some in spans(len(self.members), 2**17 // (self.size * self.width) + 1):
+            points = self.points[self.members[some]].astype(float, copy=False)
+            pieces.append((points @ points.mT)[:, rows, columns])
+        return self.to_lanes(np.ascontiguousarray(np.concatenate(pieces)))
 
     def total(self, weights: Array, factors: Array) -> Array:
         out = np.empty((1, self.groups * LANES))

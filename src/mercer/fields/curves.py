@@ -78,11 +78,15 @@ def functional_pca(
 
 def _from_grid(table: Array, grid: Grid, n_terms: int | None, share: float | None) -> CurveComponents:
     rule, mean = grid.quadrature(), table.mean(axis=0)
-    roots = np.sqrt(rule.weights)
-    _, sizes, axes = svd((table - mean) * roots, full_matrices=False)
-    variances = sizes**2 / (len(table) - 1)
-    count = _count(variances, n_terms, share)
-    at_nodes = (axes[:count] / roots).T
+    roots, centred = np.sqrt(rule.weights), table - mean
+    centred *= roots
+    if len(table) > len(roots):
+        squares, axes = (part[..., ::-1].T for part in eigh(centred.T @ centred))
+    else:
+        _, sizes, axes = svd(centred, full_matrices=False)
+        squares = sizes**2
+    variances = np.maximum(squares, 0.0) / (len(table) - 1)
+    at_nodes = (axes[: _count(variances, n_terms, share)] / roots).T
     at_nodes *= signs(at_nodes)
     coefficients = np.column_stack([at_nodes, mean]).reshape(*grid.shape, -1)[grid.rising]
     knots: list[Array] = []
@@ -91,7 +95,7 @@ def _from_grid(table: Array, grid: Grid, n_terms: int | None, share: float | Non
         spline = make_interp_spline(np.sort(axis), coefficients, degree, axis=at)
         coefficients, knots = np.moveaxis(spline.c, 0, at), [*knots, spline.t]
     splines = Splines(knots, degrees, np.ascontiguousarray(coefficients))
-    return _components(splines, grid, rule, variances, (table - mean) * rule.weights @ at_nodes, 0.0)
+    return _components(splines, grid, rule, variances, centred @ (roots[:, None] * at_nodes), 0.0)
 
 
 def _from_scattered(

@@ -1,15 +1,15 @@
 """Integrals of a kernel over an interval, to high order in spite of the kink on its diagonal."""
 
 from dataclasses import dataclass
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.polynomial.legendre import leggauss, legvander
 from scipy.sparse import csr_array
 
 from mercer.domains.base import Quadrature
-from mercer.engine.pairs import Pairs
+from mercer.engine.pairs import Pairs, count
 from mercer.engine.threads import spans
-from mercer.engine.tiles import Tile
 from mercer.inputs import Array
 from mercer.kernels import Kernel
 
@@ -60,14 +60,26 @@ class Panels:
         )
 
 
-class _Matched(Tile):
+@dataclass
+class _Matched(Pairs):
     """Each point on the left, with a run of its own among those on the right."""
 
-    inner_products = Pairs.inner_products
+    left: Any
+    right: Any
+
+    def part(self, at: int) -> Self:
+        return type(self)(self.left[at], self.right[at])
 
     def sides(self, coordinate: int) -> tuple[Array, Array]:
         return self.left[:, None, coordinate], self.right[:, coordinate].reshape(self.shape)
 
+    def members_by_side(self) -> NoReturn:
+        raise TypeError("The points of an interval are numbers, and no objects.")
+
     @property
     def shape(self) -> tuple[int, ...]:
-        return len(self.left), len(self.right) // len(self.left)
+        return count(self.left), count(self.right) // count(self.left)
+
+    @property
+    def width(self) -> int:
+        return self.left.shape[1]

@@ -135,9 +135,9 @@ class Fourier(_Global):
         return np.linspace(0, 1, self.size + 1)
 
     def _design(self, t: Array) -> Array:
-        index = np.arange(self.size)
-        phases = np.where(index % 2, 0, np.where(index > 0, 1 / 4, 1 / 8))  # the constant is √2 cos(π/4)
-        return np.sqrt(2) * np.cos(2 * np.pi * (np.outer(t, (index + 1) // 2) - phases))
+        """Powers of one wave cost far less than a cosine for each entry."""
+        waves = np.cumprod(np.broadcast_to(np.exp(2j * np.pi * t)[:, None], (len(t), self.size // 2)), axis=1)
+        return np.column_stack([np.ones(len(t)), np.sqrt(2) * np.ascontiguousarray(waves).view(float)])[:, : self.size]
 
 
 class Legendre(_Global):

@@ -1,6 +1,7 @@
 """Covariances between the values and the directional derivatives of a process."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -8,8 +9,10 @@ import numpy as np
 from mercer.engine.gram import Gram
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Schema
+from mercer.kernels.algebra import Sum
 from mercer.kernels.base import Kernel
 from mercer.kernels.leaf import Leaf
+from mercer.kernels.radial import Radial
 
 
 class Differentiated(Kernel):
@@ -71,6 +74,37 @@ def derivative_gram(kernel: Kernel, X: Array, along_X: Array | None, Y: Array, a
     if along_X is None and along_Y is None:
         return kernel.gram(X, Y)
     return Differentiated(kernel).gram(directed(X, along_X), directed(Y, along_Y))
+
+
+@dataclass(frozen=True)
+class _Slopes:
+    """The derivative of a radial kernel's profile in r², on pairs."""
+
+    radial: Radial
+    portable = False
+
+    def values(self, pairs: Pairs) -> Array:
+        return self.radial.slope_at(pairs, pairs.squared_distances())
+
+
+def radial_gradient(kernel: Kernel, X: Array, points: Array, weights: Array) -> Array | None:
+    """Of Σ weightⱼ k(x, pointⱼ) as (rows, columns, ...), if k is a sum of radial kernels with formulas.
+
+    For those, all columns share one pass over the pairs: Σ w g′ (x − y) is x Σ w g′ − Σ w y g′.
+    """
+    parts: Any = kernel.parts if isinstance(kernel, Sum) else [kernel]
+    if not len(points) or not all(isinstance(part, Radial) and part.formula for part in parts):
+        return None
+    by_target = weights.reshape(len(points), 1, -1)
+    out = np.zeros((*X.shape, by_target.shape[2]))
+    for part in parts:
+        left, right = part.embed(X), part.embed(points)
+        loads = np.pad(right, ((0, 0), (1, 0)), constant_values=1.0)[:, :, None] * by_target
+        slopes: Any = _Slopes(part)
+        sums = (Gram(slopes, left, right) @ loads.reshape(len(points), -1)).reshape(len(X), *loads.shape[1:])
+        whitened = left[:, :, None] * sums[:, :1] - sums[:, 1:]
+        out += 2 * part.variance * (part.whitening @ np.eye(X.shape[1])[part.positions]).T @ whitened
+    return out.reshape(*X.shape, *weights.shape[1:])
 
 
 def require_smooth(kernel: Kernel, schema: Schema, column: int, order: float = 1) -> None:

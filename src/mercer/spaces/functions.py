@@ -13,7 +13,7 @@ from mercer.engine.gram import Gram
 from mercer.inputs import Array, Schema
 from mercer.kernels import Kernel
 from mercer.objects import is_sequence
-from mercer.spaces.derivatives import derivative_gram, require_smooth
+from mercer.spaces.derivatives import derivative_gram, radial_gradient, require_smooth
 from mercer.spaces.differences import differences, settled_differences, step_along
 
 _MOST_EXACT_PAIRS = 2e9  # of an inner product, where a function has a faster route
@@ -135,12 +135,24 @@ class Expansion(Function):
         """Each term at each point, or its derivative there along that row of `directions`."""
         return derivative_gram(self.kernel, X, directions, self.points, self.directions)
 
+    def gradient(self, X: Any) -> Array:
+        points, columns = as_columns(X, self.schema)[0], range(self.schema.width)
+        for column in columns:
+            require_smooth(self.kernel, self.schema, column, 0.5)
+        slopes = radial_gradient(self.kernel, points, self.points, self.weights) if self.directions is None else None
+        if slopes is None:
+            return super().gradient(X)
+        for column in columns:
+            slopes[:, column] += self._offset_slope(points, column)
+        return slopes
+
     def slope_at(self, X: Array, column: int) -> Array:
         require_smooth(self.kernel, self.schema, column, 0.5)
-        slopes = self.gram(X, np.broadcast_to(np.eye(X.shape[1])[column], X.shape)) @ self.weights
-        if self.offset:
-            slopes += differences(self.offset_at, X, column, step_along(self.points, column))
-        return slopes
+        along = np.broadcast_to(np.eye(X.shape[1])[column], X.shape)
+        return self.gram(X, along) @ self.weights + self._offset_slope(X, column)
+
+    def _offset_slope(self, X: Array, column: int) -> Any:
+        return differences(self.offset_at, X, column, step_along(self.points, column)) if self.offset else 0.0
 
     def inner(self, other: "Expansion") -> Any:
         """⟨f, g⟩ in the RKHS, with one number for each target."""

@@ -1,6 +1,7 @@
 """The reproducing kernel Hilbert space of a kernel."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from mercer.engine.threads import spans
 from mercer.inputs import Array, Schema, as_targets
 from mercer.kernels import Kernel
 from mercer.kernels.base import read_points
-from mercer.linalg.cholesky import semidefinite_root
+from mercer.linalg.cholesky import Cholesky, semidefinite_root
 from mercer.spaces.base import Space
 from mercer.spaces.functionals import Evaluation, Functional
 from mercer.spaces.functions import Expansion, Function, combine, stack
@@ -58,7 +59,7 @@ class RKHS(Space):
         points, schema = read_points(on_line(X), self.kernel)
         targets = as_targets(y, len(points))
         kernel, kept, triangle = self._factorised(points, schema)
-        s = Expansion(kernel, schema, points[kept], cho_solve((triangle, True), targets[kept]))
+        s = Expansion(kernel, schema, points[kept], cho_solve((triangle.T, False), targets[kept], check_finite=False))
         if (miss := np.abs(s.at(points) - targets).max()) > 1e-4 * np.abs(targets).max():
             raise ValueError(
                 f"No function in {self!r} takes these values to working precision: the best misses by {miss:.3g}. "
@@ -73,7 +74,7 @@ class RKHS(Space):
 
         def some(new: Array) -> Array:
             cross = kernel.gram(new, points[kept])
-            explained = np.sum(solve_triangular(triangle, cross.dense().T, lower=True) ** 2, axis=0)
+            explained = np.sum(solve_triangular(triangle, cross.dense().T, lower=True, check_finite=False) ** 2, axis=0)
             return np.sqrt(np.maximum(cross.diagonal() - explained, 0.0))
 
         return Function(lambda new: np.concatenate([[], *(some(new[rows]) for rows in spans(len(new), 1024))]), schema)
@@ -111,11 +112,15 @@ class RKHS(Space):
         return f
 
     def _factorised(self, points: Array, schema: Schema) -> tuple[Kernel, Array, Array]:
-        """The bound kernel, the points that the others do not explain to rounding, and their Cholesky factor."""
+        """The bound kernel, the points that the others do not explain to rounding, and their lower factor."""
         way_out = "Use GPRegressor(kernel, noise=0), whose sd is the power function."
         if not 0 < len(points) <= _MOST_NODES:
             raise ValueError(f"This takes 1 to {_MOST_NODES:,} points, not {len(points):,}. {way_out}")
         require_memory(32 * len(points) ** 2, f"Interpolating at {len(points):,} points", way_out)
         kernel = self.kernel.bind(schema, points)
+        with suppress(np.linalg.LinAlgError):  # pivoting is several times slower, and rough kernels do without
+            Cholesky(root := kernel.gram(points).dense(lower=True))
+            if root.diagonal().min() > 1e-4 * root.diagonal().max():
+                return kernel, np.arange(len(points)), root
         root, kept = semidefinite_root(kernel.gram(points).dense())
         return kernel, kept, root[kept]
