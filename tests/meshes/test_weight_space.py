@@ -158,3 +158,12 @@ def test_expressions_read_back():
     lake = Polygon([(0, 0), (1, 0), (0, 1)], [[(0.1, 0.1), (0.2, 0.1), (0.1, 0.2)]])
     for kernel in (SPDE(domain=lake, nu=2), SPDE(**COARSE), Heat(domain=Circle(24)), ManifoldMatern(domain=Sphere(2))):
         assert parse(repr(kernel)) == kernel
+
+
+def test_a_trend_that_a_streamed_basis_holds_can_still_be_fitted(rng, monkeypatch):
+    monkeypatch.setattr("mercer.solvers.weight_space._FLOATS_KEPT", 0)
+    for _ in range(20):
+        X, y = noisy(rng, 500)
+        sites = Sites(X, np.column_stack([y, np.ones(500)]), 1, rng.uniform(0.5, 1, 500), np.zeros(500))
+        kernel = (Constant(variance=1e14) + Linear(variance=1.0)).bind(as_points(X)[1], X)
+        assert np.isfinite(TrendFit.of(WeightSpace().plan(sites, kernel, 0.01, 0)(kernel, 0.01)).coefficients).all()

@@ -129,7 +129,9 @@ class _Design:
             return (residuals.T * weights) @ residuals
         sums = self.sums(weights)
         explained = means.T @ sums.cross
-        return sums.columns - explained - explained.T + means.T @ sums.basis @ means
+        # Of a column that the basis holds, as it may a trend, only rounding is left, and that must not be negative.
+        sizes, axes = np.linalg.eigh(sums.columns - explained - explained.T + means.T @ sums.basis @ means)
+        return (axes * np.maximum(sizes, 0.0)) @ axes.T
 
 
 def _overlaps(basis: sparse.csr_array) -> sparse.csr_array:
