@@ -9,7 +9,7 @@ from benchmarks.harness.sides import settings
 from benchmarks.harness.standing import Standing
 from benchmarks.sweep.registry import MERCER, all_jobs, job_modules, prepare
 
-MERCER_CAP, LEAST_CAP, MOST_CAP = 180, 3, 40  # seconds
+MERCER_CAP, LEAST_CAP, MOST_CAP = 100, 3, 40  # seconds
 
 
 @dataclass
