@@ -1,7 +1,10 @@
+import inspect
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from mercer import kernels
 from mercer.kernels import RBF, Kernel, Learn, Linear, Matern, Periodic, Polynomial, RationalQuadratic, parse
 
 X = np.random.default_rng(0).random((6, 2))
@@ -54,6 +57,35 @@ def test_a_slip_of_the_finger_gives_a_kernel_or_a_value_error(rng):
     assert 500 < refused < 1000
 
 
+STRANGE = [
+    "0", "-1", "2", "0.5", "inf", "1e-320", "9" * 400, "1j", "None", "True", "'a'", "b'a'", "...", "[]", "[1, 2]",
+    "[[1, 2], [3]]", "[1, 'a']", "{}", "{1}", "RBF()", "[RBF()]", "Learn", "Learn(2)", "Interval(0, 1)", "Sphere()",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("name", sorted(set(kernels.__all__) - {"Kernel", "check_kernel", "parse"}))
+def test_any_arguments_give_a_kernel_that_reads_back_or_a_value_error(name, rng):
+    keywords, refused = ["", *(f"{one}=" for one in inspect.signature(getattr(kernels, name)).parameters)], 0
+    for _ in range(100):
+        arguments = [rng.choice(keywords) + rng.choice(STRANGE) for _ in range(rng.integers(1, 3))]
+        try:
+            kernel = parse(f"{name}({', '.join(arguments)})")
+        except ValueError:
+            refused += 1
+        else:
+            assert repr(parse(repr(kernel))) == repr(kernel)
+    assert refused > 30
+
+
+def test_random_tokens_give_a_kernel_or_a_value_error(rng):
+    tokens = [*STRANGE, *"()[],*+-=.:\0\n\\é#", "**", "RBF", "Matern(", "nu=", "lambda", "if", "\ud800", "f'{1}'"]
+    for _ in range(3000):
+        try:
+            assert isinstance(parse("".join(rng.choice(tokens, rng.integers(1, 7)))), Kernel)
+        except ValueError as error:
+            assert "kernel" in str(error)
+
+
 @pytest.mark.parametrize(
     ("text", "kernel"),
     [
@@ -80,6 +112,7 @@ def test_spellings(text, kernel):
         ("RBF(nu=1)", "nu"),
         ("RBF(lengthscale=-1)", "lengthscale"),
         ("RBF(columns=x)", "text goes in quotes"),
+        ("RBF(columns=RBF())", "columns must name"),
         ("RBF() - RBF()", "Only kernels"),
         ("RBF().variance", "Only kernels"),
         ("print(1)", "no kernel named print"),

@@ -2,12 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from reference import Cauchy
+from reference import Cauchy, guessed
 from scipy.spatial.distance import cdist
 from scipy.special import gammaln, kve
 from sklearn.base import clone
 from sklearn.gaussian_process import kernels as theirs
 
+from mercer import GPRegressor
 from mercer.kernels import RBF, Constant, Learn, Linear, Matern, Periodic, Polynomial, Radial, RationalQuadratic
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -47,6 +48,7 @@ def test_a_very_smooth_matern_is_nearly_rbf(nu, rng):
 
 def test_conventions():
     assert Matern(nu=0.5)([[0.0]], [[1.0]]).item() == pytest.approx(0.3679, abs=1e-4)
+    assert Matern(nu=0.5, lengthscale=1 / 3)([[0.0]], [[1.0]]).item() == pytest.approx(0.0498, abs=1e-4)
     assert Matern(nu=0.5)([[0, 0]], [[3, 4]]).item() == pytest.approx(np.exp(-5))
 
 
@@ -64,6 +66,27 @@ def test_periodic_is_a_product_over_columns_and_so_valid(rng):
 def test_your_own_radial_kernel(rng):
     X = rng.normal(size=(20, 2))
     assert_allclose(Cauchy(tail=3, lengthscale=2, variance=5)(X), 5 * (1 + cdist(X, X) ** 2 / 4) ** -3)
+
+
+class Stable(Radial):
+    power: float | None = None
+
+    def profile(self, r):
+        return np.exp(-(r**self.power))
+
+
+class Askey(Stable):
+    def profile(self, r):
+        return np.maximum(1 - r, 0) ** self.power
+
+
+@pytest.mark.parametrize("power", [None, Learn(1.5)])
+def test_your_own_kernel_learns_only_valid_parameters(power, rng):
+    X = rng.random((40, 2))
+    y = rng.normal(np.sin(5 * X[:, 0]), 0.1)
+    assert 1.9 < GPRegressor(Stable(power=power)).fit(X, y).kernel_.power <= 2
+    (askey,) = guessed(Askey(power=power, lengthscale=1, variance=1), X)[1]
+    assert 1 < askey.lower < 1.5 and askey.lower <= askey.start  # the exact limits are 1 on a line and 1.5 in a plane
 
 
 def test_columns_by_name_and_dates_in_days(rng):

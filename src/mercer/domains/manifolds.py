@@ -58,6 +58,8 @@ class Sphere(Manifold):
     def __post_init__(self) -> None:
         if not 0 < self.radius < np.inf:
             raise ValueError(f"The radius of Sphere must be a positive number, not {self.radius!r}.")
+        if not isinstance(self.lonlat, bool):
+            raise ValueError(f"The lonlat of Sphere must be True or False, not {self.lonlat!r}.")
         vars(self).update(schema=Schema.numeric(3 - self.lonlat), measure=4 * np.pi * self.radius**2)
 
     def __repr__(self) -> str:

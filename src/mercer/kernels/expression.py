@@ -4,6 +4,7 @@ import ast
 import difflib
 import operator
 from collections.abc import Iterable
+from types import EllipsisType
 from typing import Any
 
 import mercer.kernels
@@ -13,6 +14,7 @@ from mercer.kernels.base import Kernel
 _DOMAINS = (Box, Circle, Interval, Polygon, Sphere, Torus)
 _NOT_FOR_EXPRESSIONS = ("Kernel", "Radial", "check_kernel", "parse")
 _OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Pow: operator.pow}
+_ALLOWED = "Only kernels, numbers, lists, quoted names, +, * and ** are allowed."
 _MOST_CHARACTERS, _MOST_DEPTH = 1_000_000, 100
 
 
@@ -33,8 +35,9 @@ def parse_value(text: str, kernels: Iterable[Any] = ()) -> Any:
         raise ValueError(f"A kernel's expression may have at most {_MOST_CHARACTERS:,} characters.")
     try:
         tree = ast.parse(text.strip(), mode="eval").body
-    except (SyntaxError, RecursionError, MemoryError) as error:
-        raise ValueError(f"The kernel {text[:200]!r} cannot be read: {getattr(error, 'msg', 'too deep')}.") from None
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        why = getattr(error, "msg", "it holds a forbidden character" if isinstance(error, ValueError) else "too deep")
+        raise ValueError(f"The kernel {text[:200]!r} cannot be read: {why}.") from None
     return _build(tree, {one.__name__: one for one in (*_exports(), *_DOMAINS, *kernels)}, 0)
 
 
@@ -52,6 +55,10 @@ def _build(node: ast.expr, names: dict[str, Any], depth: int) -> Any:
                 return _applied(node, _OPERATORS[type(op)], *operands)
         case ast.Name("inf"):
             return float("inf")
+        case ast.Constant(int(number)) if number >= 2**63:
+            raise ValueError("A whole number in a kernel is too large. Write a large value with an exponent, as 1e20.")
+        case ast.Constant(bytes() | complex() | EllipsisType()) | ast.Set() | ast.Dict() if depth:
+            raise ValueError(f"{ast.unparse(node)[:200]} is not valid in a kernel. {_ALLOWED}")
         case ast.Tuple(items) | ast.List(items):
             return [_build(one, names, depth + 1) for one in items]
         case ast.Call(ast.Name(name)) | ast.Name(name) if name not in names:
@@ -76,8 +83,7 @@ def _makes_kernels(named: Any) -> bool:
 def _applied(node: ast.expr, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     try:
         return function(*arguments, **keywords)
-    except (TypeError, ValueError) as error:
-        reason = "Only kernels, numbers, lists, quoted names, +, * and ** are allowed."
+    except (ArithmeticError, TypeError, ValueError) as error:
         raise ValueError(
-            f"{ast.unparse(node)[:200]} is not valid in a kernel. {reason if function is ast.literal_eval else error}"
+            f"{ast.unparse(node)[:200]} is not valid in a kernel. {_ALLOWED if function is ast.literal_eval else error}"
         ) from None

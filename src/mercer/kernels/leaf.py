@@ -52,8 +52,11 @@ class Leaf(Kernel):
                 self.check(name, value)
         for name in self.locations:
             self._check_location(name, getattr(self, name))
-        if self.columns is not None and not np.size(self.columns):
-            raise ValueError("columns must name at least one column, or be None for all of them.")
+        listed = np.ravel(np.array(self.columns, object))
+        if self.columns is not None and not (len(listed) and all(map(np.isscalar, listed))):
+            raise ValueError(
+                f"columns must name at least one column, or be None for all of them, not {self.columns!r:.60}."
+            )
 
     @property
     def title(self) -> str:
@@ -178,8 +181,7 @@ class Leaf(Kernel):
             else:
                 continue
             free[name] = replace(guess.told(self.asked[name]), label=f"the {name} of {self.title}")
-            if name in self.ceilings:
-                free[name] = replace(free[name], upper=np.minimum(free[name].upper, self.ceilings[name]))
+            free[name] = kernel.limited(name, free[name])
             kernel = kernel.having(**{name: free[name].value(np.zeros(free[name].size))})
         learned = {name: free[name].form for name in wanted if name in free}
         variance = kernel.variance if "variance" in free else self.variance
@@ -188,6 +190,10 @@ class Leaf(Kernel):
     def first_guess(self, name: str, clues: Clues) -> Free:
         """A start and bounds for a parameter, from this kernel's own columns."""
         return Free(1.0, 1e-2, 1e2)
+
+    def limited(self, name: str, free: Free) -> Free:
+        """The parameter, kept to values for which this is a kernel."""
+        return replace(free, upper=np.minimum(free.upper, self.ceilings[name])) if name in self.ceilings else free
 
     def typical_value(self, selected: Array) -> float:
         """About the mean of k(x, x)."""

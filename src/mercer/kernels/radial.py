@@ -18,6 +18,7 @@ from mercer.kernels.parameters import Clues, Free, Learn, Value, show, whitening
 from mercer.kernels.scales import column_scales, log_crowding
 from mercer.kernels.spectra import Isotropic, Spectrum
 from mercer.kernels.transforms import hankel_density, hankel_mass, inverted
+from mercer.kernels.validity import kept_valid
 
 _STEP = 1e-5  # of central differences in a logarithm
 
@@ -143,6 +144,13 @@ class Radial(Scaled):
         if self.formula is None:
             raise TypeError(f"{type(self).__name__} needs a method profile(self, r).")
         return self.formula(r**2)[0]
+
+    def limited(self, name: str, free: Free) -> Free:
+        """Where neither the class nor the user has bounded a parameter of the profile, trial shows how far it goes."""
+        bounded = name in self.ceilings or getattr(self.asked[name], "bounds", None) is not None
+        if bounded or name in ("variance", "lengthscale") or type(self).first_guess is not Radial.first_guess:
+            return super().limited(name, free)
+        return kept_valid(free, lambda value: self.having(**{name: value}).profile, len(self.positions))
 
     def correlation(self, r2: Array) -> Array:
         """The profile as a function of r²."""

@@ -44,7 +44,7 @@ class VaryingNoise(Variation):
 
     def expression(self, digits: int | None = None) -> str:
         given = [name for name in ("variance", "factors", "columns", "knots") if getattr(self, name) is not None]
-        shown = [f"{name}={self.shown(name, digits)}" for name in given] + ["lonlat=True"] * self.lonlat
+        shown = [f"{name}={self.shown(name, digits)}" for name in given] + ["lonlat=True"] * bool(self.lonlat)
         return f"VaryingNoise({', '.join(shown)})"
 
     def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:

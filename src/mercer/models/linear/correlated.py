@@ -25,7 +25,7 @@ from mercer.models.linear.fits import Fit, Rows, gaussian, gaussian_fit, moved
 from mercer.models.linear.responses import Responses
 from mercer.solvers import Solver
 from mercer.solvers.quadratic_forms import quadratic_forms
-from mercer.solvers.sites import Sites
+from mercer.solvers.sites import Sites, distinct_rows
 from mercer.solvers.trend_fit import TrendFit
 
 _METHOD = "Generalised least squares"
@@ -131,6 +131,7 @@ def fit_correlated(
     seed: int,
 ) -> tuple[Fit, Correlation]:
     """Learn what the kernel leaves out by restricted likelihood, and solve at those values."""
+    rows, y, points = _without_copies(rows, y, points)
     # Solvers get the residuals of least squares and an orthonormal design, so units and offsets cannot matter.
     first, count = rows.least_squares(y, np.ones(len(y))), len(y)
     require_rows(count, first.basis.rank, weighted=False)
@@ -169,6 +170,17 @@ def fit_correlated(
     given = any(isinstance(leaf.variance, int | float) for leaf in kernel.leaves())
     size = min(variance, kernel.bind(schema, points).mean_variance(points) or variance) if given else variance
     return with_jitter(fit, [share * size for share in JITTERS])
+
+
+def _without_copies(rows: Rows, y: Array, points: Array) -> tuple[Rows, Array, Array]:
+    """Rows that only copy each other are a weight, and no evidence that there is no noise."""
+    if len(np.unique(y)) == len(y):
+        return rows, y, points
+    first, places = distinct_rows(np.column_stack([y, points, rows.columns, rows.exposure]))
+    if len(first) == len(y):
+        return rows, y, points
+    counts = np.bincount(places, rows.counts)
+    return Rows(rows.columns[first], rows.intercept, counts, rows.exposure[first]), y[first], points[first]
 
 
 def _doubt(found: Minimum[Evaluation]) -> tuple[Array, Array]:
