@@ -211,3 +211,10 @@ def test_other_faults_are_named(rng):
 def test_refusals(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("quasi", [True, False])
+def test_the_mean_wave_of_sampled_frequencies_is_the_correlation(quasi):
+    kernel, lags = Matern(lengthscale=[0.5, 2], variance=3), np.array([[0.2, 0.0], [0.3, 1.5]])
+    frequencies = kernel.sample_frequencies(20_000, width=2, quasi=quasi)
+    np.testing.assert_allclose(np.cos(lags @ frequencies.T).mean(axis=1), kernel(lags, [[0, 0]])[:, 0] / 3, atol=0.02)

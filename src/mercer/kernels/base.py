@@ -299,12 +299,12 @@ class Kernel(ABC):
     def check_rows(self, X: Array, schema: Schema) -> None:  # noqa: B027
         """Refuse by its row any point that the kernel cannot take, while X is still in the user's order."""
 
-    def used_columns(self) -> list[int]:
-        return sorted({position for leaf in self.leaves() for position in leaf.used_columns()})
+    @abstractmethod
+    def used_columns(self) -> list[int]: ...
 
+    @abstractmethod
     def discrete_columns(self) -> list[int]:
         """Those whose values are labels or codes, with nothing between them."""
-        return sorted({position for leaf in self.leaves() for position in leaf.discrete_columns()})
 
     def mean_variance(self, X: Array) -> float:
         return float(self.gram(X[:: len(X) // 256 + 1]).diagonal().mean())

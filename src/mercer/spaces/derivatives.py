@@ -1,26 +1,21 @@
 """Covariances between the values and the directional derivatives of a process."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 import numpy as np
 
 from mercer.engine.gram import Gram
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Schema
-from mercer.kernels.algebra import Sum
+from mercer.kernels.algebra import Sum, Wrapper
 from mercer.kernels.base import Kernel
-from mercer.kernels.leaf import Leaf
 from mercer.kernels.radial import Radial
 
 
-class Differentiated(Kernel):
+class Differentiated(Wrapper):
     """A bound kernel on points that each carry a direction, as `directed` joins them, and stand for the derivative
     along it. A direction of zeros stands for the value. Solvers can factorise and predict with it, but not learn."""
-
-    def __init__(self, base: Kernel) -> None:
-        self.base = base
 
     def embed(self, X: Array) -> tuple[Any, ...]:
         points, directions = np.hsplit(X, 2)
@@ -43,17 +38,8 @@ class Differentiated(Kernel):
     def stationary(self) -> bool:
         return False
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
+    def arguments(self) -> dict[str, Any]:
         return {"base": self.base}
-
-    def expression(self, digits: int | None = None) -> str:
-        return f"Differentiated({self.base.expression(digits)})"
-
-    def leaves(self) -> Iterator[Leaf]:
-        return self.base.leaves()
-
-    def map_leaves(self, change: Callable[[Leaf], Leaf]) -> Self:
-        return type(self)(self.base.map_leaves(change))
 
     def linearize(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("The parameters of a differentiated kernel are those of its base, and are learned there.")
