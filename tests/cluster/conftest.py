@@ -18,14 +18,18 @@ def cluster():
 
 @pytest.fixture
 def client(cluster, monkeypatch):
-    """With the sizes shrunk at which work is sent, rows are left in their partitions, and regions are split."""
-    monkeypatch.setattr(backend._dask(), "least_pairs", 1e6)
-    monkeypatch.setattr(backend._dask(), "least_side", 200)
+    """With the sizes shrunk at which rows are left in their partitions, and regions are split."""
     monkeypatch.setattr(partitions, "SAMPLE_ROWS", 3000)
     monkeypatch.setattr(whole, "REGION_ROWS", 3000)
     monkeypatch.setattr(whole, "_COARSE_ROWS", 200)
     with cluster.as_current():
         yield cluster
+
+
+@pytest.fixture
+def small_jobs_too(monkeypatch):
+    monkeypatch.setattr(backend._dask(), "least_pairs", 1e6)
+    monkeypatch.setattr(backend._dask(), "least_side", 200)
 
 
 @pytest.fixture(scope="module")

@@ -15,6 +15,7 @@ from mercer.solvers import LowRank, Vecchia, components
 from mercer.solvers.sites import Sites
 from mercer.solvers.trend_fit import TrendFit
 
+pytestmark = pytest.mark.usefixtures("small_jobs_too")
 PLACE = ["east", "north"]
 
 

@@ -27,6 +27,9 @@ class Parts(Generic[Part]):
         """Results that stay where they are. A cluster works them out for each use, unless they are `kept`."""
         return Parts(map(work, self.items, *beside))
 
+    def only(self, places: Sequence[int]) -> "Parts[Part]":
+        return Parts(self.items[at] for at in places)
+
     def kept(self) -> "Parts[Part]":
         return self
 

@@ -52,18 +52,25 @@ def by_partition(work: Callable[..., Any], X: Any, others: Sequence[Any], names:
     if (parts := _partitions(X, others, names)) is None:
         return None
     if not here:
-        example = work(*parts.ask(_first_rows, {0: 1})[0])
+        first_rows = (parts.ask(_first_rows, {at: 1})[0] for at in range(len(parts)))
+        example = work(*next((row for row in first_rows if len(row[0])), None) or parts.items[0])
         lengths = X.chunks[0] if hasattr(X, "chunks") else [np.nan] * len(parts)
-        return _collected(parts.map(partial(_located, work)), lengths, example)
+        return _collected(parts.map(partial(_unless_empty, work, example)), lengths, example)
     lengths = np.array(parts.each(_checked_length))
     starts = np.unique((np.cumsum(lengths) - lengths) // _BATCH_ROWS, return_index=True)[1]
-    batches = np.split(np.arange(len(parts)), starts[1:])
-    results = [work(*_joined(parts.ask(_first_rows, dict.fromkeys(batch.tolist())))) for batch in batches]
+    results = [work(*_joined(parts.only(batch).items)) for batch in np.split(np.arange(len(parts)), starts[1:])]
     return _collected(spread(results), np.add.reduceat(lengths, starts).tolist(), results[0])
 
 
-def _first_rows(arguments: tuple[Any, ...], count: int | None) -> tuple[Any, ...]:
+def _first_rows(arguments: tuple[Any, ...], count: int) -> tuple[Any, ...]:
     return _taken(arguments, slice(count))
+
+
+def _unless_empty(work: Callable[..., Any], example: Any, arguments: tuple[Any, ...]) -> Any:
+    """An empty column does not show whether it holds text."""
+    if len(arguments[0]):
+        return _located(work, arguments)
+    return _first_rows(example, 0) if isinstance(example, tuple) else example[:0]
 
 
 def sampled(random_state: Any, X: Any, *others: Any) -> tuple[tuple[Any, ...], Partitions | None]:
@@ -75,11 +82,12 @@ def sampled(random_state: Any, X: Any, *others: Any) -> tuple[tuple[Any, ...], P
         lengths = np.array(parts.each(_checked_length))
         if not lengths.any():
             raise ValueError("X has 0 sample(s) while a minimum of 1 is required to fit.")
+        parts, lengths = parts.only(np.flatnonzero(lengths).tolist()), lengths[lengths > 0]
         rng, size = np.random.default_rng(as_seed(random_state)), min(SAMPLE_ROWS, lengths.sum())
         rows = np.sort(rng.choice(lengths.sum(), size, replace=False))
         starts = np.cumsum(lengths) - lengths
         by_part = np.split(rows, rows.searchsorted(starts[1:]))
-        chosen = {at: by_part[at] - starts[at] for at in np.flatnonzero(lengths).tolist()}
+        chosen = {at: by_part[at] - start for at, start in enumerate(starts)}
         drawn, marks = map(_joined, zip(*parts.ask(_drawn_and_landmarks, chosen), strict=True))
     if size == lengths.sum():
         return drawn, None

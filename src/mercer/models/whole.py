@@ -33,6 +33,7 @@ from mercer.solvers.trend_fit import TrendFit
 from mercer.solvers.vecchia import MOST_RANK, LowRank, negligible
 
 REGION_ROWS, _COARSE_ROWS = 200_000, 2000
+_HALOS = (0.1, 0.6)  # as a share of a region's own rows: at first, and if regions disagree at their borders
 _SEAM_CANDIDATES, _SEAM_PROBES = 4000, 64
 _MAP_DIMENSIONS = 3
 
@@ -66,7 +67,7 @@ class _Reader:
     kernel: Kernel
     merging: float | None
 
-    def table(self, X: Any, y: Any, sample_weight: Any = None, noise: Any = None) -> Array:
+    def table(self, X: Any, y: Any, sample_weight: Any = None, noise: Any = None, exposure: None = None) -> Array:
         """The rows that count, as one array: a weight, a noise, the point, and the targets."""
         points = as_points(X, self.trend.schema)[0]
         self.kernel.check_rows(points, self.trend.schema)
@@ -124,6 +125,7 @@ class Whole:
                 f"Column {schema.label(many[0])!r} has more than {MOST_LEVELS:,} distinct values, which is too many "
                 "for data in partitions. Leave it out, group its values, or fit on rows in memory."
             )
+        self._halos = _HALOS
         self._reader, self._rows = _Reader(trend, pilot.kernel, merging), partitions.rows
         self._tables, self._named, self.seed = partitions.map(self._reader.table), named, seed
         self.pilot, self._sample, self._kernel, self._noise = pilot, pilot.sites, pilot.kernel, pilot.noise
@@ -142,7 +144,9 @@ class Whole:
 
     @cached_property
     def _division(self) -> _Division:
-        territories = Territories.dividing(self._kernel.locate(self._sample.X), ceil(self._rows / REGION_ROWS))
+        territories = Territories.dividing(
+            self._kernel.locate(self._sample.X), ceil(self._rows / REGION_ROWS), self._halos[0]
+        )
         return _Division(self._reader, territories, _COARSE_ROWS / self._rows)
 
     @cached_property
@@ -205,6 +209,10 @@ class Whole:
             _root_mean_square((means[1] - means[0]) / sds[0, :, None] / scales),
             _root_mean_square(sds[1] / sds[0] - 1),
         )
+        if max(seams) > TOLERANCE and len(self._halos) > 1:
+            self._halos = self._halos[1:]
+            del self._division, self._regions, solved, regions, solver, posterior
+            return self._by_regions(sample, kernel, noise, targets)
         mean_error, sd_error = np.max([seams, *(one[1:] for one in fits)], axis=0).tolist()
         return posterior.restored(summed_solution(posterior._factor, Check(mean_error=mean_error, sd_error=sd_error)))
 

@@ -9,8 +9,7 @@ import pandas as pd
 
 from mercer.inputs import Array
 
-_HALO = 0.1  # the rows just outside a box that it gets all of, as a share of its own
-_THINNING = 4  # the power of the distance by which it gets fewer of those beyond
+_THINNING = 4  # the power of the distance by which a halo thins out beyond its margin
 
 
 @dataclass(frozen=True)
@@ -23,15 +22,18 @@ class Territories:
     """The width of each one's halo."""
 
     @classmethod
-    def dividing(cls, sample: Array, count: int) -> Self:
-        """About `count` boxes, from a sample of the points. Ties may allow only fewer."""
+    def dividing(cls, sample: Array, count: int, halo: float) -> Self:
+        """About `count` boxes, from a sample of the points. Ties may allow only fewer.
+
+        A box's margin holds about `halo` times as many points as the box.
+        """
         everywhere = np.full(sample.shape[1], np.inf)
         lower, upper = map(np.array, zip(*_halved(sample, count, -everywhere, everywhere), strict=True))
         margins = []
         for box in zip(lower, upper, strict=True):
             inside = _inside(sample, *box)
             outside = np.append(np.sort(_distances(sample[~inside], *box)), 0.0)
-            margins.append(outside[: int(_HALO * inside.sum()) + 1].max())
+            margins.append(outside[: int(halo * inside.sum()) + 1].max())
         return cls(lower, upper, np.array(margins))
 
     def __len__(self) -> int:

@@ -44,7 +44,7 @@ def _start() -> Client:
     # Unlike Python's own methods, loky does not run the user's script again in each worker.
     dask.config.set({"distributed.worker.multiprocessing-method": "loky"})
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
-    started = Client(n_workers=cpu_count(), threads_per_worker=1, silence_logs=logging.ERROR, **local)
+    started = Client(n_workers=cpu_count(), threads_per_worker=1, silence_logs=logging.CRITICAL, **local)
     atexit.register(started.close)
     return started
 
@@ -67,7 +67,7 @@ class Cluster:
     @contextmanager
     def active(self) -> Iterator[None]:
         # Rows from memory are in the graph on purpose: that is how they outlive a worker.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1EB"}):
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
             yield
 
     def reach(self, kernel: Any) -> float:
@@ -100,7 +100,9 @@ class Cluster:
             if not (parts := self.part_count(count(product.points) ** 2)):
                 return None
             shares = ClusterParts.sending(client(), (slice(at, None, parts) for at in range(parts)))
-            made = partial(SymmetricProduct, product.kernel, product.points, product.dtype, product.keep)
+            made = partial(
+                SymmetricProduct, product.kernel, product.points, product.dtype, product.keep, features=product.features
+            )
             self._strips[product] = shares.map(made).kept()
         return self._strips[product].sum(methodcaller("__matmul__", vectors))
 

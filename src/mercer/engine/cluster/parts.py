@@ -34,11 +34,25 @@ class Box:
         return size_of(self.value)
 
 
+class _Unfactorised(Box):
+    """An optimiser expects some steps to fail so. Raised in a task, each would fill the workers' logs."""
+
+    def __init__(self) -> None:
+        pass
+
+    @property
+    def value(self) -> Any:  # type: ignore[override]
+        raise np.linalg.LinAlgError("A covariance is not positive definite.")
+
+    def __sizeof__(self) -> int:
+        return 0
+
+
 def size_of(value: Any, depth: int = 6) -> int:
     if isinstance(value, pd.DataFrame):
         return int(value.memory_usage().sum())
     if isinstance(value, bytes) or hasattr(value, "nbytes"):
-        return len(value) if isinstance(value, bytes) else value.nbytes
+        return len(value) if isinstance(value, bytes) else int(value.nbytes)
     inside = value if isinstance(value, tuple | list) else getattr(value, "__dict__", {}).values()
     return 64 + sum(size_of(one, depth - 1) for one in inside if depth)
 
@@ -49,7 +63,7 @@ def parcel(work: Callable[..., Any]) -> Any:
     return Box(packed) if len(packed) <= _SMALL_PARCEL else delayed(Box(packed), traverse=False)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _opened(packed: bytes) -> Any:
     """Tasks in a row then share what a model rebuilds on demand."""
     return cloudpickle.loads(packed)
@@ -58,7 +72,10 @@ def _opened(packed: bytes) -> Any:
 def run(packed: Box, *boxes: Box) -> Box:
     opened = _opened(packed.value)
     with using("cpu"), own_threads(), limited_to(_memory_for_a_task()):
-        return Box(opened[1](*(box.value for box in boxes)))
+        try:
+            return Box(opened[1](*(box.value for box in boxes)))
+        except np.linalg.LinAlgError:
+            return _Unfactorised()
 
 
 def _memory_for_a_task() -> float | None:
@@ -96,11 +113,14 @@ class ClusterParts(Parts[Part]):
         packed, rows = parcel(work), zip(self.tasks, *beside, strict=True)
         return ClusterParts(self._client, (delayed(run)(packed, task, *map(Box, more)) for task, *more in rows))
 
+    def only(self, places: Sequence[int]) -> "ClusterParts[Part]":
+        return ClusterParts(self._client, (self.tasks[at] for at in places))
+
     def kept(self) -> "ClusterParts[Part]":
         return ClusterParts(self._client, self._running().persist(self.tasks, optimize_graph=False))
 
     def kept_if_room(self) -> "ClusterParts[Part]":
-        first = ClusterParts(self._client, self.tasks[:1]).kept()
+        first = self.only([0]).kept()
         every = ClusterParts(self._client, first.tasks + self.tasks[1:])
         room = sum(one["memory_limit"] or np.inf for one in self._client.scheduler_info(-1)["workers"].values())
         return every.kept() if first.each(size_of)[0] * len(self) <= _KEPT_SHARE * room else every
@@ -113,9 +133,9 @@ class ClusterParts(Parts[Part]):
         return self.map(work).items
 
     def sum(self, work: Callable[[Part], Any]) -> Any:
-        terms = self.map(work).tasks
+        terms, add = self.map(work).tasks, parcel(total)
         while len(terms) > _TERMS_PER_SUM:
-            terms = [delayed(_added)(*terms[span]) for span in spans(len(terms), _TERMS_PER_SUM)]
+            terms = [delayed(run)(add, *terms[span]) for span in spans(len(terms), _TERMS_PER_SUM)]
         return total(*self._gather(terms))
 
     def regroup(self, split: Callable[[Part], tuple[Any, Any]], count: int) -> "ClusterParts[Any]":
@@ -145,10 +165,6 @@ class ClusterParts(Parts[Part]):
         finally:
             for future in futures:  # after an error or Ctrl-C, this cancels the rest
                 future.release()
-
-
-def _added(*boxes: Box) -> Box:
-    return Box(total(*(box.value for box in boxes)))
 
 
 def _labelled(box: Box) -> pd.DataFrame:

@@ -46,7 +46,7 @@ def partitions(client: Client, X: Any, others: Sequence[Any], names: Sequence[st
     if not isinstance(X, da.Array) and all(_is_beside(one, X) for one in given.values()):
         # As one expression, a source that they share is read once, and a shuffle orders them alike.
         joint = dd.map_partitions(
-            _tupled, X, *given.values(), meta=object, align_dataframes=False, enforce_metadata=False
+            _tupled, X, *given.values(), meta=pd.DataFrame(), align_dataframes=False, enforce_metadata=False
         )
         rows = joint.to_delayed()
     else:
@@ -73,10 +73,7 @@ def joined(results: ClusterParts[Any], lengths: Sequence[float], example: Any) -
 def _opened(path: Any) -> dd.DataFrame:
     if "://" not in str(path) and not Path(path).exists():
         raise FileNotFoundError(f"There is no folder of Parquet files at {str(path)!r}.")
-    frame = dd.read_parquet(path, blocksize=_FILE_BLOCK)
-    if not len(frame.columns):
-        raise ValueError(f"{str(path)!r} holds no files that end in .parquet, .parq or .pq.")
-    return frame
+    return dd.read_parquet(path, blocksize=_FILE_BLOCK)
 
 
 def _names(value: Any) -> list[str]:

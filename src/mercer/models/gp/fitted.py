@@ -22,6 +22,7 @@ from mercer.models.gp.varying_noise import varying_variances
 from mercer.models.observations import Merged, Observations
 from mercer.models.problem import Problem
 from mercer.models.trend import Trend
+from mercer.models.whole import Census, require_rows_held
 from mercer.solvers import Dense
 from mercer.solvers.kriging import Kriging
 from mercer.solvers.posterior import Posterior, with_variances
@@ -37,8 +38,18 @@ class FittedGP(Estimator):
     _flat: bool
     _input_effects: Array
     _link: Link | None = None
+    _census: Census | None = None
 
-    def _keep(self, rows: Observations, merged: Merged, trend: Trend, found: Parameters, posterior: Posterior) -> Self:
+    def _keep(
+        self,
+        rows: Observations,
+        merged: Merged,
+        trend: Trend,
+        found: Parameters,
+        posterior: Posterior,
+        census: Census | None = None,
+    ) -> Self:
+        self._census = census
         self._rows, self._trend, self._parameters, self._solution = rows, trend, found, posterior.solution
         self._merged, self._posterior, self.solver_ = merged, posterior, posterior.solver
         return self
@@ -102,6 +113,7 @@ class FittedGP(Estimator):
 
     @property
     def X_train_(self) -> Any:
+        require_rows_held(self, "X_train_", AttributeError)
         return self.schema_.shown(self._train)
 
     @property
@@ -110,6 +122,7 @@ class FittedGP(Estimator):
 
     @property
     def dual_coef_(self) -> Array:
+        require_rows_held(self, "dual_coef_", AttributeError)
         return self._shaped(self._solution.weights)
 
     @property
@@ -128,11 +141,12 @@ class FittedGP(Estimator):
         if self._link:
             return self._link.log_evidence
         solution, scales = self._solution, self.target_scale_
-        freedom, squared = len(solution.weights) - len(solution.coefficients), scales[scales > 0] ** 2
+        census = self._census or Census.of(self._rows, self._merged, self.noise_, scales)
+        freedom, squared = census.sites - len(solution.coefficients), scales[scales > 0] ** 2
         between = (
             solution.log_determinant + freedom * np.log(2 * np.pi * squared) + solution.squares[scales > 0] / squared
         )
-        return self._merged.log_likelihood_within(self.noise_, scales) - float(between.sum()) / 2
+        return census.log_likelihood_within - float(between.sum()) / 2
 
     @property
     def function_(self) -> Expansion:
@@ -195,6 +209,7 @@ class FittedGP(Estimator):
             atoms = functional.atoms(self._posterior.kernel, self.schema_)
             if not (return_std or return_cov):
                 return atoms.arranged(atoms.apply(self.function_))
+            require_rows_held(self, "The sd of a functional")
             design = atoms.apply_to_trend(self._trend.basis, self._train)
             covariance = self._kriging.influence(atoms, design)[0] if return_cov else None
             mean, variance, _ = self._with_doubt(moments)

@@ -23,12 +23,15 @@ from mercer.models.gp.fitted import FittedGP
 from mercer.models.gp.fitting import Fitting, conditioned
 from mercer.models.gp.latent import LatentFitting
 from mercer.models.gp.link import Link, as_exposure, require_suited
+from mercer.models.gp.partitioned import on_all_rows
 from mercer.models.gp.summary import describe
 from mercer.models.gp.varying_noise import learn_with_noise, noise_by_output, varying_variances
 from mercer.models.observations import Merged, Observations
+from mercer.models.partitions import Partitions, sampled
 from mercer.models.problem import Problem
 from mercer.models.summary import fixed_values
 from mercer.models.trend import with_drift
+from mercer.models.whole import Whole, require_rows_held
 from mercer.solvers import Solver
 from mercer.spaces.functionals import Functional
 from mercer.spaces.functions import Function
@@ -54,7 +57,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
         m + f is then the latent value, and the posterior is Laplace's approximation.
     correction : whether to move that approximation from the mode, which is biased for sparse data, to the mean.
     solver : "auto", or one from `mercer.solvers`.
-    backend : "cpu", or "cuda" for an NVIDIA GPU.
+    backend : "cpu", "cuda" for an NVIDIA GPU, or "dask" for a cluster.
     random_state : seeds the orderings and probes of approximate solvers.
 
     Attributes
@@ -98,6 +101,11 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
         `exposure` goes with a likelihood: the trials of a binomial, or the time or area behind a count.
         """
         require_suited(self.likelihood, exposure, noise=self.noise if noise is None else noise, x_noise=x_noise)
+        (X, y, sample_weight, noise, exposure), partitions = sampled(
+            self.random_state, X, y, sample_weight, noise, exposure
+        )
+        if partitions and (self.likelihood or x_noise is not None or isinstance(self.noise, VaryingNoise)):
+            raise ValueError("A likelihood, x_noise and VaryingNoise need the rows in memory, and not in partitions.")
         shared = self._shared_noise(per_row=noise is not None)
         points, schema = read_points(X, self.kernel)
         rows = Observations.checked(points, y, sample_weight, noise)
@@ -109,7 +117,18 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
         else:
             self._learn_latent(rows, as_exposure(exposure, len(rows)), schema, self.likelihood)
         self.target_names_, self._flat, self._input_effects = target_names(y), np.asarray(y).ndim == 1, effects
-        return self
+        return self._take_in(partitions, shared, plain=sample_weight is None) if partitions else self
+
+    def _take_in(self, partitions: Partitions, shared: float | Learn | None, plain: bool) -> Self:
+        """From the fit to a sample, to that to all the rows."""
+        if self.varying_noise_:
+            raise ValueError("A noise for each output needs the rows in memory. Give noise=Learn() to share one.")
+        named = as_solver(self.solver, self.schema_)
+        with progress("Fitting"), own_threads():
+            whole = Whole(partitions, self._trend, self._merging, named, self._posterior, self._seed)
+            parameters, posterior = on_all_rows(whole, self._parameters, shared)
+            census = whole.census(posterior, parameters.scales, plain)
+        return self._keep(self._rows, self._merged, self._trend, parameters, posterior, census)
 
     def _posed(self, merged: Merged, schema: Schema) -> tuple[Problem, Kernel | None]:
         kernel = as_kernel(self.kernel)
@@ -153,6 +172,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
     def update(self, X: Any, y: Any, sample_weight: Any = None, noise: Any = None, *, x_noise: Any = None) -> Self:
         """Add rows to the fit, and keep its kernel and noise as they are."""
         points = self._points(X)
+        require_rows_held(self, "update")
         self._require_gaussian("update", "Fit all the rows again, with kernel=kernel_ and likelihood=likelihood_.")
         if noise is None and self._typical_row_noise:
             raise ValueError("The model was fitted with a noise for each row, so the new rows need one too.")
@@ -177,6 +197,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
         """A new model with this kernel that also knows readings of functionals. `noise=None` learns their noise."""
         from mercer.models.gp.functional import condition  # which builds on this class
 
+        require_rows_held(self, "condition")
         self._require_gaussian("condition", "Add rows to the data instead.")
         return condition(self, functionals, values, noise)
 
@@ -315,11 +336,13 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
     def sample_functions(self, n: int | None = None, random_state: Any = None) -> Function:
         """A posterior draw, as a function that can be called anywhere. With `n`, it has a column for each draw."""
         require_fitted(self)
+        require_rows_held(self, "sample_functions")
         return sample_functions(self, n, random_state)
 
     def leave_one_out(self, latent: bool = False) -> tuple[Array, Array]:
         """The mean and sd of each training row given all other sites, at the fitted parameters, in closed form."""
         require_fitted(self)
+        require_rows_held(self, "leave_one_out")
         rows, merged, squared = self._rows, self._merged, self.target_scale_**2
         mean, variance = np.empty(rows.y.shape), np.empty(rows.y.shape)
         if (unused := rows.weights == 0).any():

@@ -6,6 +6,7 @@ import numpy as np
 
 from mercer.kernels.parameters import show
 from mercer.models.summary import counted_rows, kernel_lines, summarize
+from mercer.models.whole import Census
 from mercer.solvers.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -27,9 +28,8 @@ def describe(gp: "GPRegressor") -> str:
         "Log likelihood": [f"{gp.log_marginal_likelihood_:,.2f}" + " (restricted)" * bool(trend)],
         "Errors in X": [f"add a variance of {from_inputs:.4g} to the average row"] * bool(from_inputs),
     }
-    return summarize(
-        gp, "Gaussian process", counted_rows(int(np.sum(gp._rows.weights > 0)), len(posterior.sites)), facts
-    )
+    census = gp._census or Census.of(gp._rows, gp._merged)
+    return summarize(gp, "Gaussian process", counted_rows(census.rows, census.sites), facts)
 
 
 def describe_solver(posterior: Posterior, sds: bool) -> list[str]:

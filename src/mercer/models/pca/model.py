@@ -159,8 +159,7 @@ def _points(schema: Schema, origin: Array, X: Any) -> Array:
 def _tally(kernel: Kernel, found: Components, points: Array) -> tuple[Array, float, Array]:
     """For a partition: the sums of the components' values and of k(x, x), and the least and greatest values."""
     values = kernel.gram(points, found.points) @ found.weights
-    ends = np.array([values.min(axis=0), values.max(axis=0)]) if len(values) else values
-    return values.sum(axis=0), kernel.gram(points).diagonal().sum(), ends
+    return values.sum(axis=0), kernel.gram(points).diagonal().sum(), np.array([values.min(axis=0), values.max(axis=0)])
 
 
 def _about_zero(found: Components, origin: Array) -> Components:

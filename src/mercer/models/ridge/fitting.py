@@ -14,8 +14,10 @@ from mercer.inputs import Array, warn
 from mercer.kernels import Kernel, Matern
 from mercer.kernels.defaults import plain_kernel
 from mercer.kernels.parameters import Clues
+from mercer.models.partitions import Partitions
 from mercer.models.problem import Problem
-from mercer.solvers import Dense
+from mercer.models.whole import Census, Whole
+from mercer.solvers import Dense, auto
 from mercer.solvers.posterior import Posterior
 from mercer.solvers.ridge_path import DualSpectrum, PathFit, Spectrum, decompose, feature_map
 from mercer.solvers.ridge_solves import Validation, norms, one_target, solve
@@ -83,6 +85,21 @@ class Fitting:
         if not alphas.any():
             self._doubt_interpolation(posteriors[0].sites.jitter * posteriors[0].solution.weights)
         return Fitted(kernel, alphas, reason, posteriors)
+
+    @own_threads()
+    def on_all_rows(self, partitions: Partitions, fitted: Fitted, plain: bool) -> tuple[Fitted, Census]:
+        """From the fit to these sites, which are a sample of the partitions, with the same kernel and penalties."""
+        problem, kernel, alphas = self._problem, fitted.kernel, fitted.alphas
+        sample, least = replace(self.sites, jitter=self._jitters(kernel)[1]), float(alphas.min())
+        solver = problem.solver or auto.for_prediction(sample, kernel, least, problem.seed)
+        pilot = Posterior(sample, kernel, least, solver, problem.seed)
+        whole = Whole(partitions, self.trend, 1.0, problem.solver, pilot, problem.seed)
+        if np.ptp(alphas):
+            each = enumerate(alphas.tolist())
+            posteriors = [whole.posterior(one_target(sample, at), kernel, alpha, [at]) for at, alpha in each]
+        else:
+            posteriors = [whole.posterior(sample, kernel, least)]
+        return replace(fitted, fit=posteriors), whole.census(posteriors[0], np.ones(len(alphas)), plain)
 
     def path(self, kernel: Kernel, alphas: Array | None, near: float) -> Path:
         """By default the whole path or, where each penalty takes a solve, a few around `near`."""

@@ -15,10 +15,12 @@ from mercer.kernels.parameters import show
 from mercer.models.backends import on_its_backend
 from mercer.models.base import Estimator, as_kernel, as_solver, forget_fit, remember_columns, require_fitted, reusing
 from mercer.models.observations import Merged, Observations
+from mercer.models.partitions import sampled
 from mercer.models.problem import Problem
 from mercer.models.ridge.fitting import Fitting, Path
 from mercer.models.summary import counted_rows, fixed_values, kernel_lines, summarize
 from mercer.models.trend import with_drift
+from mercer.models.whole import Census, require_rows_held
 from mercer.solvers import Solver
 from mercer.solvers.posterior import Posterior
 from mercer.solvers.ridge_path import PathFit, Primal
@@ -40,7 +42,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
     max_norm : instead of a penalty, least squares subject to ‖f‖ ≤ max_norm, for each target.
     fit_intercept : whether there is a b. It is not penalised. scikit-learn's `KernelRidge` has none.
     solver : "auto", or one from `mercer.solvers`.
-    backend : "cpu", or "cuda" for an NVIDIA GPU.
+    backend : "cpu", "cuda" for an NVIDIA GPU, or "dask" for a cluster.
     random_state : seeds the samples and probes of approximate solvers.
 
     Attributes
@@ -49,6 +51,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
     dual_coef_ : the weights of the kernel at `X_train_`, the distinct rows in sorted order.
     kernel_, intercept_, solver_, function_
     """
+
+    _census: Census | None = None
 
     def __init__(
         self,
@@ -72,6 +76,9 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`sample_weight` counts repeats of a row."""
         kernel, seed = as_kernel(self.kernel), as_seed(self.random_state)
+        (X, y, sample_weight), partitions = sampled(seed, X, y, sample_weight)
+        if partitions and self.max_norm is not None:
+            raise ValueError("max_norm needs the rows in memory, and not in partitions. Give alpha instead.")
         points, schema = read_points(X, kernel)
         solver = None if isinstance(self.solver, Primal) else as_solver(self.solver, schema)
         rows = Observations.checked(points, y, sample_weight)
@@ -81,13 +88,16 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         with progress("Fitting"), reusing(schema, solver):
             trend = with_drift("constant" if self.fit_intercept else 0, kernel, schema)
             fitting = Fitting(Problem(Merged(rows, 1.0), schema, trend, solver, seed))
-            fitted = fitting.run(kernel, alphas, bound)
+            fitted, census = fitting.run(kernel, alphas, bound), None
+            if partitions:
+                fitted, census = fitting.on_all_rows(partitions, fitted, plain=sample_weight is None)
         forget_fit(self)
         remember_columns(self, schema)
         self.target_names_, self._flat = target_names(y), np.asarray(y).ndim == 1
         self._rows, self._trend, self._named_solver, self._seed = rows, fitting.trend, solver, seed
         self._fixed, self._reason, self._fitting = fixed_values(self.kernel, None), fitted.reason, fitting
         self.kernel_ = self._kernel = fitted.kernel
+        self._census = census
         each = targets > 1 and (bound is not None or np.size(self.alpha) > 1)
         self.alpha_ = fitted.alphas if each else float(fitted.alphas[0])
         self._fits: list[Any] = [fitted.fit]
@@ -131,6 +141,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
 
     @property
     def X_train_(self) -> Any:
+        require_rows_held(self, "X_train_", AttributeError)
         return self.schema_.shown(self._train)
 
     @property
@@ -139,6 +150,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
 
     @property
     def dual_coef_(self) -> Array:
+        require_rows_held(self, "dual_coef_", AttributeError)
         return self._shaped(np.hstack([fit.dual for fit in self._fits]))
 
     @property
@@ -182,6 +194,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         the errors are estimates, and the default is nine penalties around `alpha_`.
         """
         require_fitted(self)
+        require_rows_held(self, "path")
         asked = None if alphas is None else _as_penalties(alphas, "alphas")
         with progress("Following the path"):
             alphas, norms, errors = self._fitting.path(self._kernel, asked, float(np.median(self.alpha_)))
@@ -197,9 +210,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
             "Intercept": [show(self.intercept_, 6)] * bool(self._trend.names),
             "Solver": self._describe_solver(),
         }
-        return summarize(
-            self, "Kernel ridge", counted_rows(int(np.sum(self._rows.weights > 0)), len(self._train)), facts
-        )
+        census = self._census or Census(int(np.sum(self._rows.weights > 0)), len(self._train))
+        return summarize(self, "Kernel ridge", counted_rows(census.rows, census.sites), facts)
 
     def _describe_solver(self) -> list[str]:
         if isinstance(fit := self._fits[0], PathFit):
