@@ -22,7 +22,7 @@ def exponential(r2):
 def mesh_error(sources, targets, order, rng):
     """Relative to what the sums would be if no weights cancelled."""
     weights = rng.standard_normal(len(sources))
-    found = ParticleMesh(sources, exponential, order, 0.0).at(targets).sums(Charges(weights))
+    found = ParticleMesh(sources, exponential, order).at(targets).sums(Charges(weights))
     return rms(found - exponential(cdist(targets, sources, "sqeuclidean")) @ weights) / np.linalg.norm(weights)
 
 
@@ -46,21 +46,21 @@ def test_the_mesh_reaches_targets_far_outside(width, rng):
 @pytest.mark.parametrize("stretch", [(1, 0), (1, 1e-6), (1, 1, 0), (1, 0, 0), (300, 0.1)])
 def test_the_mesh_takes_flat_clouds(stretch, rng):
     sources = rng.random((1000, len(stretch))) * stretch
-    assert ParticleMesh(sources, exponential, 4, 0.0).cells < 1e6
+    assert ParticleMesh(sources, exponential, 4).cells < 1e6
     assert mesh_error(sources, sources[:100] + 0.01 * rng.standard_normal((100, len(stretch))), 6, rng) < 1e-4
 
 
 @pytest.mark.parametrize(("width", "count"), [(1, 8000), (2, 16_000)])
 def test_clusters_leave_the_mesh_few_near_pairs(width, count, rng):
     sources = layout("clustered", count, width, rng)
-    near = ParticleMesh(sources, exponential, 4, 0.0).at(sources[::20]).near
+    near = ParticleMesh(sources, exponential, 4).at(sources[::20]).near
     assert 20 * sum(matrix.nnz for _, matrix in near) < count**2 / 50
     assert mesh_error(sources, sources[::100], 4, rng) < 1e-4
 
 
 def test_a_mesh_sum_does_not_depend_on_other_targets(rng):
     sources, targets = layout("clustered", 2000, 2, rng), np.vstack([rng.uniform(-2, 3, (20, 2)), [[0.3, 0.3]]])
-    mesh, charges = ParticleMesh(sources, exponential, 4, 0.0), Charges(rng.standard_normal(2000))
+    mesh, charges = ParticleMesh(sources, exponential, 4), Charges(rng.standard_normal(2000))
     alone = [mesh.at(target[None]).sums(charges)[0] for target in targets]
     assert_close(mesh.at(targets).sums(charges), alone, 1e-13)
 

@@ -82,7 +82,7 @@ def test_the_mesh_multiplies_on_the_globe():
     X = places(8000)
     X, weights = X[distinct_rows(X)[0]], np.random.default_rng(0).standard_normal((8000, 1))
     kernel = mercer.KernelPCA(Globe(Matern(lengthscale=3000))).fit(X[:20]).kernel_
-    product = next(fast_products(kernel, X, 0.0))
+    product = next(fast_products(kernel, X))
     assert product.name == "particle-mesh"
     assert_close((product @ weights)[::40], kernel.matvec(X[::40], X, weights), 5e-3)
 

@@ -159,24 +159,28 @@ def test_parameters_learned_approximately_are_nearly_as_likely(kernel, solver, a
 
 
 @pytest.mark.parametrize(
-    ("large", "precisions"),
+    ("large", "deflated"),
     [
-        (RBF(lengthscale=20, variance=10), [np.float32]),
-        (RBF(lengthscale=20, variance=1e5), [np.float32]),
-        (Matern(lengthscale=200, variance=1e5), [np.float32, np.float64]),
+        (RBF(lengthscale=20, variance=1), False),
+        (RBF(lengthscale=20, variance=1e5), True),
+        (Matern(lengthscale=200, variance=1e5), True),
     ],
     ids=str,
 )
-def test_single_precision_gives_way_only_under_a_huge_part_of_high_rank(large, precisions, as_if_large, monkeypatch):
-    made, product = [], products.SymmetricProduct
-    monkeypatch.setattr(products, "SymmetricProduct", lambda *args: made.append(args) or product(*args))
+def test_single_precision_suffices_under_a_huge_smooth_part(large, deflated, as_if_large, monkeypatch):
+    made, make = [], products.SymmetricProduct
+
+    def recorded(*arguments, **options):
+        made.append(make(*arguments, **options))
+        return made[-1]
+
+    monkeypatch.setattr(products, "SymmetricProduct", recorded)
     X, y, new = survey(1500, 6)
     assert compared(large + RBF(lengthscale=0.3, variance=0.2), 0.05, Vecchia(rank=50), X, y, new)[1] < 0.01
-    assert [dtype for _, _, dtype, kept in made if kept] == precisions
+    assert [(one.dtype, one.features is not None) for one in made if one.keep] == [(np.float32, deflated)]
 
 
-def test_features_of_a_smooth_part_reach_outliers(rng):
+def test_deflation_keeps_the_digits_of_the_rough_part(rng):
     X, v = rng.random((3000, 3)), rng.standard_normal((3000, 1))
-    X[:20] += 30 * rng.standard_normal((20, 3))
     kernel = bound(RBF(lengthscale=0.3) + RBF(lengthscale=10, variance=1e5), X)
-    assert np.abs(products.single_product(kernel, X, 0) @ v - kernel(X) @ v).max() < 1e-3
+    assert np.abs(products.deflated_product(kernel, X, 0) @ v - kernel(X) @ v).max() < 1e-3

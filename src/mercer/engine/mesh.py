@@ -94,18 +94,12 @@ class _Level:
 class ParticleMesh:
     """The sums Σⱼ vⱼ k(x, xⱼ) over distinct sources xⱼ. The error falls about a hundredfold as `order` rises by 2.
 
-    The meshes depend on the sources alone, so a sum does not depend on what other targets come with it. Near pairs
-    are skipped where they cannot add up to `negligible` per unit weight.
+    The meshes depend on the sources alone, so a sum does not depend on what other targets come with it.
     """
 
-    def __init__(self, sources: Array, profile: Profile, order: int, negligible: float) -> None:
+    def __init__(self, sources: Array, profile: Profile, order: int) -> None:
         self._origin, self._extent = sources.min(axis=0), np.ptp(sources, axis=0)
-        self._sources, self._profile, self._order, self._negligible = (
-            sources - self._origin,
-            profile,
-            order,
-            negligible,
-        )
+        self._sources, self._profile, self._order = sources - self._origin, profile, order
         self._width = width = sources.shape[1]
         # A level's radius is `order` cells, so a patch's margin is twice that.
         self._margin = 2 * order + order // 2 + 1
@@ -151,7 +145,7 @@ class ParticleMesh:
         pieces = [
             (softened, rows[span])
             for softened, rows in near
-            if softened.largest_rest * len(self._sources) ** 0.5 > self._negligible
+            if softened.largest_rest
             for span in spans(len(rows), _TARGETS_PER_TASK)
         ]
         return Targets(len(targets), stencils, thread_map(lambda piece: self._near(targets, *piece), pieces))
@@ -191,7 +185,7 @@ class ParticleMesh:
         if crowds @ crowds < 3 * (1 + self._order**self._width / _CELLS_PER_POINT[self._width]) * len(cells):
             return  # hardly more pairs than evenly spread points have
         sources, parents = self._top_memberships(coarser.radius)
-        while len(self._levels) < _MOST_LEVELS and coarser.largest_rest * len(self._sources) ** 0.5 > self._negligible:
+        while len(self._levels) < _MOST_LEVELS and coarser.largest_rest:
             spacing /= 2
             places = (2 * places[:, None] + self._halves).reshape(-1, self._width)
             members = list(self._child_memberships(sources, parents, places, spacing))
@@ -200,11 +194,7 @@ class ParticleMesh:
             if not crowded.any():
                 return
             numbers = np.where(crowded, np.cumsum(crowded) - 1, -1)
-            sources, parents, places = (
-                sources[crowded[patches]],
-                numbers[patches[crowded[patches]]],
-                places[crowded],
-            )
+            sources, parents, places = sources[crowded[patches]], numbers[patches[crowded[patches]]], places[crowded]
             softened = _Softened(self._profile, self._order * spacing, self._order)
             corners = places * self._interior - self._margin
             level = _Level(spacing, self._patch_shape, corners, softened, coarser, self._order)

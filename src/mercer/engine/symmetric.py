@@ -14,21 +14,36 @@ from mercer.engine.threads import spans, thread_sum
 from mercer.engine.tiles import CompiledTile
 from mercer.inputs import Array
 
-_HEIGHT, _WIDTH = 256, 512
+_HEIGHT, _WIDTH = 256, 256
+_LEAST_KEPT = 0.25  # a smaller share of the tiles would not repay their memory
+
+
+def kept_share(size: int, dtype: Any) -> float:
+    """The share of the tiles of a matrix with so many rows that the memory budget holds."""
+    return min(2 * cache_budget() / np.dtype(dtype).itemsize / max(size, 1) ** 2, 1.0)
 
 
 class SymmetricProduct:
     name = "direct sums"
 
     def __init__(
-        self, kernel: PairFunction, points: Any, dtype: Any = np.float64, keep: bool = True, share: slice = slice(None)
+        self,
+        kernel: PairFunction,
+        points: Any,
+        dtype: Any = np.float64,
+        keep: bool = True,
+        share: slice = slice(None),
+        features: Array | None = None,
     ) -> None:
-        """With a `share` of the strips of rows, it gives only their terms of the product."""
-        self.kernel, self.points, self.dtype, self.keep = kernel, as_precision(points, dtype), dtype, keep
+        """With a `share` of the strips of rows, it gives only their terms of the product.
+
+        With `features` Φ, only K − Φ Φᵀ is rounded to `dtype`, and so a large smooth part of K costs no digits.
+        """
+        self.kernel, self.dtype, self.keep, self.features = kernel, dtype, keep, features
+        self.points = as_precision(points, dtype) if features is None else points
         self._strips = spans(count(points), _HEIGHT)[::-1][share]
-        self._kept_rows = np.sqrt(2 * cache_budget() / np.dtype(dtype).itemsize) if keep else 0
-        if self._kept_rows < count(points) / 2:  # a quarter of the tiles would not repay their memory
-            self._kept_rows = 0
+        fitting = kept_share(count(points), dtype) if keep else 0.0
+        self._kept_rows = count(points) * np.sqrt(fitting) if fitting >= _LEAST_KEPT else 0
         self._kept: dict[int, Array] = {}
 
     @replaceable("symmetric_product")
@@ -36,26 +51,35 @@ class SymmetricProduct:
         # Scaling keeps any units within single precision's range.
         sizes = np.abs(vectors).max(axis=0) + 1e-300
         scaled = np.ascontiguousarray(vectors / sizes, self.dtype)
-        return sizes * thread_sum(lambda rows: self._strip_product(rows, scaled), self._strips)
+        out = sizes * thread_sum(lambda rows: self._strip_product(rows, scaled), self._strips)
+        if self.features is not None:
+            coefficients = np.einsum("if,iv->fv", self.features, vectors)  # BLAS would wake its own threads
+            for rows in self._strips:
+                out[rows] += self.features[rows] @ coefficients
+        return out
 
     def _strip_product(self, rows: slice, vectors: Array) -> Array:
         """What the tiles of these rows, up to the diagonal, and their mirror images add to the product."""
-        out = np.zeros(vectors.shape, self.dtype)
-        if rows.start in self._kept:
-            _add_both_ways(self._kept[rows.start], rows, slice(0, rows.stop), vectors, out)
+        out, pieces = np.zeros(vectors.shape, self.dtype), (*spans(rows.start, _WIDTH), rows)
+        if rows.stop > self._kept_rows:
+            for columns in pieces:
+                _add_both_ways(self._tile(rows, columns).astype(self.dtype, copy=False), rows, columns, vectors, out)
             return out.astype(float, copy=False)
-        left, keep = take(self.points, rows), rows.stop <= self._kept_rows
-        strip = np.empty((rows.stop - rows.start, rows.stop if keep else 0), self.dtype)
-        for columns in (*spans(rows.start, _WIDTH), rows):
-            tile = self.kernel.values(CompiledTile(left, take(self.points, columns))).astype(self.dtype, copy=False)
-            if columns is rows:
-                tile *= 0.5  # it is its own mirror image
-            _add_both_ways(tile, rows, columns, vectors, out)
-            if keep:
-                strip[:, columns] = tile
-        if keep:
+        if rows.start not in self._kept:
+            strip = np.empty((rows.stop - rows.start, rows.stop), self.dtype)
+            for columns in pieces:
+                strip[:, columns] = self._tile(rows, columns)
             self._kept[rows.start] = strip
+        _add_both_ways(self._kept[rows.start], rows, slice(0, rows.stop), vectors, out)
         return out.astype(float, copy=False)
+
+    def _tile(self, rows: slice, columns: slice) -> Array:
+        tile = self.kernel.values(CompiledTile(take(self.points, rows), take(self.points, columns)))
+        if self.features is not None:
+            tile -= self.features[rows] @ self.features[columns].T
+        if columns == rows:
+            tile *= 0.5  # it is its own mirror image
+        return tile
 
 
 def _add_both_ways(tile: Array, rows: slice, columns: slice, vectors: Array, out: Array) -> None:

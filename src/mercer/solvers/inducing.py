@@ -18,12 +18,10 @@ _CANDIDATES_PER_CENTRE, _LEAST_CANDIDATES = 4, 2000
 _FEW_POINTS = 1000
 
 
-def choose_centres(
-    X: Array, kernel: Kernel, most: int, enough: float, seed: int, sample: int = _LEAST_CANDIDATES
-) -> tuple[Array, float]:
-    """Centres by randomly pivoted Cholesky on a `sample` of the points, and the mean variance that they leave."""
+def choose_centres(X: Array, kernel: Kernel, most: int, enough: float, seed: int) -> tuple[Array, float]:
+    """Centres by randomly pivoted Cholesky on a sample of the points, and the mean variance that they leave."""
     rng = np.random.default_rng(seed)
-    candidates = X[np.sort(rng.permutation(len(X))[: max(_CANDIDATES_PER_CENTRE * most, sample)])]
+    candidates = X[np.sort(rng.permutation(len(X))[: max(_CANDIDATES_PER_CENTRE * most, _LEAST_CANDIDATES)])]
     points = kernel.embed(candidates)
 
     def entries(rows: Array | slice, columns: Array) -> Array:

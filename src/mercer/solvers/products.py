@@ -10,9 +10,8 @@ from mercer.engine.lattice import Lattice
 from mercer.engine.mesh import Charges, ParticleMesh, Targets
 from mercer.engine.symmetric import SymmetricProduct
 from mercer.inputs import Array
-from mercer.kernels import Kernel, Sum
+from mercer.kernels import Kernel
 from mercer.kernels.base import Term
-from mercer.linalg.products import inner_products, tall_product
 from mercer.solvers.inducing import Features, choose_centres
 from mercer.solvers.sites import distinct_rows
 
@@ -23,7 +22,7 @@ FEW_SITES = 4000
 MOST_DIRECT_SITES = 120_000
 _MESH_ORDERS = (4, 6, 8)
 _MOST_MESH_FEATURES = 64
-_SMOOTH_RANK, _SMOOTH_REST = 400, 1e-11  # the rest is a share of the variance
+_DEFLATED_RANK = 32
 _PAIRS_PER_CELL = 30  # that take as long as a cell's share of two FFTs
 
 
@@ -38,17 +37,17 @@ class Product(Multiplier, Protocol):
         """`elsewhere` serves any points that this product cannot."""
 
 
-def fast_products(kernel: Kernel, X: Array, negligible: float, lattice: bool = True) -> Iterator[Product]:
+def fast_products(kernel: Kernel, X: Array) -> Iterator[Product]:
     """The near-linear products that suit this kernel and these points, each more accurate than the last."""
     if len(X) <= FEW_SITES:
         return
     used = kernel.used_columns()
-    if lattice and kernel.stationary and 0 < len(used) <= 3 and (grid := Lattice.through(X[:, used])):
+    if kernel.stationary and 0 < len(used) <= 3 and (grid := Lattice.through(X[:, used])):
         yield _LatticeProduct(kernel, X, used, grid)
     terms = kernel.terms()
     if terms is not None and all(_suits_mesh(term, X) for term in terms):
         for order in _MESH_ORDERS:
-            product = _TermProduct([_MeshTerm(term, X, order, negligible) for term in terms])
+            product = _TermProduct([_MeshTerm(term, X, order) for term in terms])
             if _PAIRS_PER_CELL * product.cells > len(X) ** 2 / 2:
                 return
             yield product
@@ -58,41 +57,16 @@ def direct_product(kernel: Kernel, X: Array, dtype: type, keep: bool) -> Symmetr
     return SymmetricProduct(kernel, kernel.embed(X), dtype, keep)
 
 
-def single_product(kernel: Kernel, X: Array, seed: int) -> Multiplier:
-    """Direct sums in single precision. A very smooth part of a sum can have a variance so large that its rounding
-    would drown the others, but it also has a low rank, and so goes by features in double precision."""
-    parts = sorted(kernel.parts, key=lambda part: part.mean_variance(X)) if isinstance(kernel, Sum) else [kernel]
-    features = []
-    while len(parts) > 1 and (found := _exact_features(parts[-1], X, seed)) is not None:
-        features.append(found)
-        parts.pop()
-    if not features:
-        return direct_product(kernel, X, np.float32, True)
-    return _WithFeatures(direct_product(Sum(*parts), X, np.float32, True), np.hstack(features))
-
-
-def _exact_features(kernel: Kernel, X: Array, seed: int) -> Array | None:
-    """Φ with Φ Φᵀ = k(X, X), if few features give that. A sample says quickly that they do not; outliers need all."""
-    negligible = _SMOOTH_REST * kernel.mean_variance(X)
-    for sample in (0, len(X)):
-        centres, left = choose_centres(X, kernel, _SMOOTH_RANK, 0.0, seed, sample)
-        if left > negligible:
-            return None
-    return Features(kernel, centres)(X)
-
-
-class _WithFeatures:
-    def __init__(self, rest: Multiplier, features: Array) -> None:
-        self._rest, self._features, self.name = rest, features, rest.name
-
-    def __matmul__(self, vectors: Array) -> Array:
-        return self._rest @ vectors + tall_product(self._features, inner_products(self._features, vectors))
+def deflated_product(kernel: Kernel, X: Array, seed: int) -> SymmetricProduct:
+    """Tiles that are worked out in double precision, and kept in single once their smooth part is taken out."""
+    features = Features(kernel, choose_centres(X, kernel, _DEFLATED_RANK, 0.0, seed)[0])(X)
+    return SymmetricProduct(kernel, kernel.embed(X), np.float32, features=features)
 
 
 def accurate_product(kernel: Kernel, X: Array, way_out: str) -> Product | SymmetricProduct:
     """The most accurate product with k(X, X) that is affordable. `way_out` advises the user if none is."""
     best = None
-    for best in fast_products(kernel, X, negligible=0.0):
+    for best in fast_products(kernel, X):
         if best.name != "particle-mesh":  # the others are exact
             break
     if best is None and len(X) > MOST_DIRECT_SITES:
@@ -163,7 +137,7 @@ def _suits_mesh(term: Term, X: Array) -> bool:
 class _MeshTerm:
     """Σ_f φ_f(x) Σⱼ radial(x, xⱼ) φ_f(xⱼ) vⱼ, with one product on the mesh for each feature f."""
 
-    def __init__(self, term: Term, X: Array, order: int, negligible: float) -> None:
+    def __init__(self, term: Term, X: Array, order: int) -> None:
         self._term, self._X, self._mesh = term, X, None
         self._features = self._features_at(X)
         if term.radials:
@@ -178,8 +152,7 @@ class _MeshTerm:
             self._turn = axes if boxes[0] < 0.8 * boxes[1] else np.eye(len(axes))
             distinct, self._places = distinct_rows(points)
             self._points = points[distinct] @ self._turn
-            size = np.mean(np.sum(self._features**2, axis=1))
-            self._mesh = ParticleMesh(self._points, profile, order, negligible / size)
+            self._mesh = ParticleMesh(self._points, profile, order)
 
     @property
     def cells(self) -> int:

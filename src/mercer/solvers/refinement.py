@@ -8,7 +8,10 @@ from itertools import count
 import numpy as np
 
 from mercer.engine.backend import reach
+from mercer.engine.gram import Gram
+from mercer.engine.pairs import as_precision, take
 from mercer.engine.progress import tick
+from mercer.engine.symmetric import kept_share
 from mercer.inputs import Array
 from mercer.kernels import Kernel
 from mercer.linalg.krylov import conjugate_gradients
@@ -20,9 +23,9 @@ from mercer.solvers.products import (
     Expansion,
     Multiplier,
     Product,
+    deflated_product,
     direct_product,
     fast_products,
-    single_product,
 )
 from mercer.solvers.trend_fit import TrendFit
 from mercer.solvers.vecchia import MOST_RANK, LowRank
@@ -32,6 +35,7 @@ _PROBES = 256
 _PRODUCT_ERROR = 1e-3
 _FEW_SITES_ERROR, _FAST_ERROR, _DIRECT_ERROR = 1e-9, 2e-4, 4e-4
 _WORST_ERROR = 5e-3
+_MENDABLE_ERROR = 0.2  # of a product, if residuals come from a precise one
 _TRIAL_STEPS, _PROMISING = 20, 0.25  # the residual after which a preconditioner is kept
 _PATIENCE, _MOST_ITERATIONS, _MOST_PAIRS = 50, 400, 3e11
 
@@ -43,7 +47,7 @@ class Sums:
         """`sds` holds each target's typical predictive sd."""
         self._kernel, self._X, self.sds = kernel, X, sds
         self.probes = np.random.default_rng(seed).choice(len(X), min(_PROBES, len(X)), replace=False)
-        self._products = fast_products(kernel, X, negligible=0.0)
+        self._products = fast_products(kernel, X)
         self._built: list[Product] = []
 
     def fast(self) -> Iterator[Product]:
@@ -59,6 +63,11 @@ class Sums:
 
     def at_probes(self, weights: Array) -> Array:
         return self.direct(weights, self._X[self.probes])
+
+    def single_error(self, weights: Array) -> float:
+        """What rounding the kernel to single precision would do to the sums."""
+        points = as_precision(self._kernel.embed(self._X), np.float32)
+        return self.size(Gram(self._kernel, take(points, self.probes), points) @ weights - self.at_probes(weights))
 
     def size(self, errors: Array) -> float:
         return float(np.max(np.sqrt(np.mean(errors**2, axis=0)) / self.sds))
@@ -134,9 +143,10 @@ class Refinement:
         for route in self._routes():
             if best.error <= route.tolerance:
                 break
+            self._last = None  # whose tiles make way for the next route's
             image = route.product @ best.weights
             slip = self._sums.size(image[self._sums.probes] - self._sums.at_probes(best.weights))
-            if slip > (0.2 if route.precise else _PRODUCT_ERROR):
+            if slip > (_MENDABLE_ERROR if route.precise else _PRODUCT_ERROR):
                 continue
             tick(f"solving for the exact mean by {route.product.name}")
             best, settled = self._follow(route if slip > _PRODUCT_ERROR else replace(route, precise=None), best, image)
@@ -169,8 +179,16 @@ class Refinement:
         if (size := len(X) / reach(kernel)) <= MOST_DIRECT_SITES:
             limit = min(int(2 * _MOST_PAIRS / size**2), _MOST_ITERATIONS)
             precise = direct_product(kernel, X, np.float64, False)
-            yield _Route(single_product(kernel, X, self._seed), _DIRECT_ERROR, limit, precise)
+            yield _Route(self._in_single_precision(), _DIRECT_ERROR, limit, precise)
             yield _Route(direct_product(kernel, X, np.float64, True), _DIRECT_ERROR, limit)
+
+    def _in_single_precision(self) -> Multiplier:
+        """Deflating costs a pass in double precision, which is soon repaid if the tiles are kept."""
+        kernel, X = self._factor.kernel, self._sites.X
+        bearable = _PRODUCT_ERROR if kept_share(len(X), np.float32) > 0.8 else _MENDABLE_ERROR
+        if self._sums.single_error(self.start.weights) <= bearable:
+            return direct_product(kernel, X, np.float32, True)
+        return deflated_product(kernel, X, self._seed)
 
     def _preconditioners(self, route: _Route) -> Iterator[tuple[_Preconditioner, float]]:
         """Each with the steps that it gets to prove itself, where steps are dear.
