@@ -166,7 +166,12 @@ def beside(X: Array, kernel: Kernel, rows: Array | slice) -> Array:
     near = Tree(points).nearest(points[rows], min(3, len(X)))
     moves = 0.8 * (X[near[:, -1]] - X[near[:, max(near.shape[1] - 2, 0)]])
     moves[:, kernel.discrete_columns()] = 0.0
-    return X[rows] + moves
+    moved = np.clip(X[rows] + moves, X.min(axis=0), X.max(axis=0))
+    try:
+        kernel.embed(moved)
+    except ValueError:  # they have left its domain, such as a surface
+        return X[rows]
+    return moved
 
 
 def _gain(factor: Factor, X: Array, part: Kernel, variance: Array) -> Array:

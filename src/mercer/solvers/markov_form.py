@@ -39,7 +39,10 @@ class MarkovForm:
         probes = np.outer([0.0, np.e, -np.pi], np.sqrt(2 + np.arange(width)))
         processes, columns, maps, samples = [], [], [], []
         for term in terms:
-            features = term.features(probes) if term.features else np.ones((len(probes), 1))
+            try:
+                features = term.features(probes) if term.features else np.ones((len(probes), 1))
+            except ValueError:
+                raise NotMarkov("it has a term that takes only some points") from None
             if term.features and not term.radials:
                 maps.append(term.features)
                 samples.append(features)
