@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import eigh
 from scipy.sparse.linalg import eigsh
 from scipy.spatial import KDTree
 
@@ -21,6 +20,7 @@ from mercer.engine.memory import require_memory
 from mercer.engine.threads import spans, thread_map
 from mercer.inputs import Array, as_count
 from mercer.linalg.eigen import stable_signs
+from mercer.linalg.interruptible import interruptibly
 
 # How far a point may be from a face, in radii of that face. A curved surface bulges away from its mesh.
 _FLAT_SLACK, _CURVED_SLACK = 1e-3, 0.5
@@ -141,7 +141,7 @@ class Mesh(Manifold):
             scaling = sparse.diags_array(self.masses() ** -0.5)
             operator = scaling @ self.stiffness() @ scaling
             if size < 8 * count or size < 500:
-                values, vectors = eigh(operator.toarray(), driver="evd", overwrite_a=True)
+                values, vectors = interruptibly(np.linalg.eigh, operator.toarray())
             else:
                 start = np.random.default_rng(0).standard_normal(size)
                 values, vectors = eigsh(

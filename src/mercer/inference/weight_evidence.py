@@ -6,13 +6,14 @@ import numpy as np
 from scipy.optimize import brentq
 
 from mercer.inputs import Array
+from mercer.linalg.interruptible import interruptibly
 
 
 class WeightEvidence:
     def __init__(self, triangle: Array, freedom: float, size: float) -> None:
         """`triangle` is the R of [Φ y] = QR, `freedom` counts the rows, and `size` is y·y before any centring."""
         width = triangle.shape[1] - 1
-        left, sizes, right = np.linalg.svd(triangle[:, :-1])
+        left, sizes, right = interruptibly(np.linalg.svd, triangle[:, :-1])
         rank, scores = int(np.sum(sizes > 1e-14 * sizes[0])), left.T @ triangle[:, -1]
         self._sizes, self._scores = (np.pad(one[:rank], (0, width - rank)) for one in (sizes, scores))
         self._directions, self._rest, self._freedom = right.T, float(np.sum(scores[rank:] ** 2)), max(freedom, 0.0)

@@ -7,6 +7,7 @@ from scipy.linalg import eigh, svd
 
 from mercer.engine.progress import tick
 from mercer.inputs import Array
+from mercer.linalg.interruptible import interruptibly
 from mercer.linalg.products import inner_products, tall_product
 
 _MOST_PRODUCTS, _LEAST_SEARCH, _CHAINS = 40, 15, 4
@@ -115,9 +116,9 @@ def leading_eigenpairs(matrix: Array, count: int, floor: float) -> tuple[Array, 
     size = len(matrix)
     values, vectors = np.zeros(count), np.zeros((size, count))
     if size:
-        found, axes = eigh(matrix, subset_by_index=(max(size - count, 0), size - 1))
-        if len(found) < min(count, size):  # LAPACK may not split a cluster of equal eigenvalues
-            found, axes = eigh(matrix, driver="evd")
+        found, axes = eigh(matrix, subset_by_index=(size - count, size - 1)) if 8 * count < size else ((), ())
+        if len(found) < count:  # LAPACK may not split a cluster of equal eigenvalues
+            found, axes = interruptibly(np.linalg.eigh, matrix)
         kept = np.flatnonzero(found > floor)[::-1][:count]
         values[: len(kept)], vectors[:, : len(kept)] = found[kept], axes[:, kept]
     return values, vectors

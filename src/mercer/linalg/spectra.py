@@ -4,18 +4,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.linalg import eigh, lapack
+from scipy.linalg import lapack
 
 from mercer.engine.progress import tick
 from mercer.engine.threads import spans, thread_map
 from mercer.inputs import Array
+from mercer.linalg.interruptible import interruptibly
 from mercer.linalg.least_squares import column_basis
 
 
 def spectrum_across(matrix: Array, directions: Array) -> tuple[Array, Array]:
     """The eigenpairs of a symmetric matrix, which is overwritten, at right angles to the columns of `directions`."""
     if not directions.shape[1]:
-        return eigh(matrix.T, driver="evd", overwrite_a=True)
+        return interruptibly(np.linalg.eigh, matrix.T)
     # A reflection takes a direction to the first axis, where it can be cut off without any rounding.
     mirror = directions[:, 0] / np.copysign(np.linalg.norm(directions[:, 0]), directions[0, 0])
     mirror[0] += 1
@@ -35,8 +36,8 @@ def streamed_triangle(block_at: Callable[[slice], Array], blocks: list[slice]) -
     found: list[Any] = []
     for group in spans(len(blocks), 8):
         tick()
-        found += thread_map(lambda rows: np.linalg.qr(block_at(rows), mode="r"), blocks[group])
-        found = [np.linalg.qr(np.vstack(found), mode="r")]
+        found += thread_map(lambda rows: interruptibly(np.linalg.qr, block_at(rows), mode="r"), blocks[group])
+        found = [interruptibly(np.linalg.qr, np.vstack(found), mode="r")]
     return found[0]
 
 
@@ -46,10 +47,10 @@ def singular_directions(design: Array) -> tuple[Array, Array, Array]:
     dependent = list(basis.dependent)
     if not basis.rank:
         return design[:, :0], np.empty(0), basis.transform
-    orthonormal, triangle = np.linalg.qr(np.delete(design, dependent, axis=1))
+    orthonormal, triangle = interruptibly(np.linalg.qr, np.delete(design, dependent, axis=1))
     orthonormal *= np.sign(triangle.diagonal())
     coordinates = orthonormal.T @ design
-    turn, sizes, _ = np.linalg.svd(coordinates, full_matrices=False)
+    turn, sizes, _ = interruptibly(np.linalg.svd, coordinates, full_matrices=False)
     if sizes[-1] < 1e-7 * sizes[0]:  # Jacobi's method is slower, but keeps small values beside large ones
         sizes, _, turn, scaling, *_ = lapack.dgejsv(coordinates.T, joba=2, jobr=0, jobp=0)
         sizes *= scaling[0] / scaling[1]
