@@ -29,7 +29,8 @@ def new_process(tmp_path):
 
     def run(script):
         command = [sys.executable, "-c", textwrap.dedent(script)]
-        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}  # for what the tests share
+        result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
         assert result.returncode == 0, result.stderr
         return result.stdout
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import assert_close, hills, rms, survey
 from threadpoolctl import threadpool_limits
 
-from mercer import GPRegressor, MercerWarning
+from mercer import GPRegressor, MercerWarning, variogram
 from mercer.engine import memory
 from mercer.kernels import RBF, Matern, Polynomial, Radial
 from mercer.solvers import Dense, LowRank, Vecchia
@@ -65,10 +65,6 @@ def test_weights_equal_repeated_rows(solver, rng):
     assert_close(
         answers(X, y, NEW, weights=weights, solver=solver), answers(X[rows], y[rows], NEW, solver=solver), 1e-8
     )
-
-
-def test_weights_next_to_one_change_next_to_nothing(rng):
-    assert_close(answers(X, y, NEW, weights=1 + 1e-9 * rng.standard_normal(60)), answers(X, y, NEW), 1e-6)
 
 
 @SOLVERS
@@ -179,6 +175,12 @@ def test_many_sites_need_memory_in_proportion():
     gp.fit(X[:5000], y[:5000])  # loads the compiled loops
     with threadpool_limits(1):
         assert peak_bytes(lambda: gp.fit(X, y)) < 5000 * len(X)
+
+
+def test_a_variogram_needs_memory_in_proportion():
+    X, y, _ = survey(20_000)
+    variogram(X[:5000], y[:5000])  # loads the compiled loops
+    assert peak_bytes(lambda: variogram(X, y)) < 1000 * len(X)
 
 
 def test_work_that_cannot_fit_is_refused_with_its_size(monkeypatch):

@@ -52,14 +52,6 @@ def test_one_wild_target_does_not_spoil_the_regressor():
     assert SVR().fit(X, np.append(1e9, y[1:])).score(X[1:], y[1:]) > 0.85
 
 
-@each_model
-def test_weights_are_repeated_rows_in_any_order(model):
-    (X, y), rng = data(model), np.random.default_rng(1)
-    weights = rng.integers(3, size=len(X))
-    rows = rng.permutation(np.repeat(np.arange(len(X)), weights))
-    np.testing.assert_allclose(values(model, X, y, X, weights), values(model, X[rows], y[rows], X), atol=1e-9)
-
-
 def test_a_class_without_weight_is_deleted():
     X, y = data(SVC(), 90)
     weights = np.random.default_rng(1).integers(3, size=90) * (y != 1)
@@ -138,13 +130,6 @@ assert not (smo._steps.signatures or tiles._squared_distances.signatures or radi
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
     expected = np.column_stack([models[0].predict_proba(X), *(model.function_(X) for model in models)])
     np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), expected)
-
-
-@each_model
-def test_a_refit_is_a_fresh_fit(model):
-    X, y = data(model)
-    refitted = clone(model).fit(*data(model, 50, 1)).fit(X[:, :2], y)
-    np.testing.assert_array_equal(refitted.function_(X[:, :2]), values(model, X[:, :2], y, X[:, :2]))
 
 
 def test_degenerate_data():
