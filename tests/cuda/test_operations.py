@@ -153,7 +153,7 @@ def test_a_missing_extra_names_the_install_command(monkeypatch):
 
 
 def test_bad_settings_are_refused():
-    with pytest.raises(ValueError, match='backend must be "cpu" or "cuda", not \'gpu\''):
+    with pytest.raises(ValueError, match='backend must be "cpu", "cuda" or "dask", not \'gpu\''):
         mercer.GPRegressor(backend="gpu").fit([[0.0], [1.0]], [0.0, 1.0])
     with pytest.raises(ValueError, match="dtype must be"):
         RBF().matvec([[0.0]], None, [1.0], dtype=int)

@@ -1,6 +1,7 @@
 """Carry a Gaussian process from the sample that it was learned on to all the rows of its partitions."""
 
 from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -16,35 +17,45 @@ from mercer.solvers.posterior import Posterior
 from mercer.solvers.vecchia import Vecchia
 
 
-def on_all_rows(whole: Whole, found: Parameters, noise: float | Learn | None) -> tuple[Parameters, Posterior]:
-    """`noise` is what was asked for."""
-    learns = not isinstance(noise, float) or any(leaf.learned for leaf in found.kernel.leaves())
-    if learns and whole.pilot.sites.target_count == 1:
-        found = _polished(whole, found, noise)
+def on_all_rows(
+    whole: Whole, found: Parameters, kernel: Kernel | None, noise: float | Learn | None
+) -> tuple[Parameters, Posterior]:
+    """`kernel` and `noise` are what was asked for."""
+    if found.errors and whole.pilot.sites.target_count == 1:  # they are those of what was learned
+        found = _polished(whole, found, _reopened(found.kernel, kernel), noise)
     sample = whole.pilot.sites
     posterior = whole.posterior(sample, found.kernel.bind(whole.schema, sample.X), found.noise)
     return replace(found, kernel=posterior.kernel, jitter=posterior.sites.jitter, draws=[]), posterior
 
 
-def _polished(whole: Whole, found: Parameters, noise: float | Learn | None) -> Parameters:
+def _polished(whole: Whole, found: Parameters, kernel: Kernel, noise: float | Learn | None) -> Parameters:
     if (plan := whole.likelihood()) is None:
         return found
     tick("polishing the parameters on all the rows")
     sample, no_scatter = whole.pilot.sites, Scatter(np.empty(0), np.empty((0, 1)), np.empty(0))
     learner = Learner(sample, no_scatter, whole.schema, float(sample.targets.var()), noise, None, whole.seed)
-    coordinates = learner.coordinates(found.kernel.map_leaves(_reopened), found.noise)
+    coordinates = learner.coordinates(kernel, found.noise)
     stage = Stage(Vecchia(), plan, FINAL_BUDGET, found.kernel)
     best = learner.descend(coordinates, stage, coordinates.clip(np.zeros(coordinates.size)), ROUGH / 2)
     errors = standard_errors(coordinates, best.point.theta, best.curvature)
     return replace(found, kernel=best.point.kernel, noise=best.point.noise, errors=errors)
 
 
-def _reopened(leaf: Any) -> Kernel:
+def _reopened(fitted: Kernel, asked: Kernel | None) -> Kernel:
     """With what was learned open again, from where it ended, and under the same bounds, priors and ties."""
+    settings = (
+        (leaf.get_params() for leaf in asked.leaves()) if asked else repeat({"lengthscale": None, "variance": None})
+    )
 
-    def reopened(value: Any, asked: Learn | None) -> Learn:
-        asked = asked or Learn()
-        start = np.clip(value, *asked.bounds) if asked.bounds is not None and np.ndim(value) < 2 else value
-        return Learn(start, bounds=asked.bounds, prior=asked.prior, name=asked.name)
+    def restarted(value: Any, given: Learn) -> Learn:
+        start = np.clip(value, *given.bounds) if given.bounds is not None and np.ndim(value) < 2 else value
+        return Learn(start, bounds=given.bounds, prior=given.prior, name=given.name)
 
-    return leaf.having(**{name: reopened(getattr(leaf, name), leaf.asked[name]) for name in leaf.learned})
+    def reopened(leaf: Any) -> Any:
+        given = next(settings)
+        names = [name for name in leaf.parameters() if isinstance(given.get(name, "fixed"), Learn | None)]
+        # Of the variances in a product that were left out, only one was learned, and the others are 1.
+        names = [name for name in names if given[name] or name != "variance" or leaf.variance != 1.0]
+        return leaf.having(**{name: restarted(getattr(leaf, name), given[name] or Learn()) for name in names})
+
+    return fitted.map_leaves(reopened)

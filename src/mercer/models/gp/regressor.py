@@ -126,7 +126,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
         named = as_solver(self.solver, self.schema_)
         with progress("Fitting"), own_threads():
             whole = Whole(partitions, self._trend, self._merging, named, self._posterior, self._seed)
-            parameters, posterior = on_all_rows(whole, self._parameters, shared)
+            parameters, posterior = on_all_rows(whole, self._parameters, self.kernel, shared)
             census = whole.census(posterior, parameters.scales, plain)
         return self._keep(self._rows, self._merged, self._trend, parameters, posterior, census)
 
