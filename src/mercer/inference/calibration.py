@@ -6,7 +6,7 @@ from mercer.inputs import Array
 from mercer.solvers.posterior import Posterior
 
 _LEVEL, _NORMAL_QUANTILE = 0.95, 1.96
-_LEAST_SITES = 50
+_LEAST_SITES, _MOST_SITES = 50, 2500  # beyond which the parameters flatter little, and leaving out is slow
 _PLAIN_PARAMETERS = 3  # a variance, a length scale and the noise
 
 
@@ -17,7 +17,7 @@ def understatement(posterior: Posterior, sizes: Array, parameters: int) -> Array
     prediction error how much those errors flatter parameters that were fitted to them.
     """
     sites = posterior.sites
-    if len(sites) < _LEAST_SITES:
+    if not _LEAST_SITES <= len(sites) <= _MOST_SITES:
         return np.ones(len(sizes))
     errors, variances = posterior.leave_one_out()
     scores = np.abs(errors) / np.sqrt(np.outer(variances + sites.noise(posterior.noise), np.where(sizes > 0, sizes, 1)))

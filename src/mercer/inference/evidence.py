@@ -22,6 +22,10 @@ class Scatter:
     """Sums of squares, with a column for each target."""
     known: Array
 
+    @classmethod
+    def none(cls, targets: int = 1) -> Self:
+        return cls(np.empty(0), np.empty((0, targets)), np.empty(0))
+
     def scaled(self, share: float) -> Self:
         return replace(self, freedom=share * self.freedom, squares=share * self.squares)
 

@@ -27,7 +27,7 @@ _ROWS_PER_PARAMETER = 8
 _MOST_UNBOUNDED_SITES, _LARGEST_VARIANCE = 1000, 1e3  # in variances of the target
 _PRICE, _MARGIN = 1.5, 0.3  # in log likelihood: of a parameter, and of any change
 _TRIFLE = 3e-3  # in log likelihood for each row, which is about that share of the error of prediction
-_PATIENCE = 1, 4  # the steps that a change gets to prove itself, without and with new parameters
+_PATIENCE = 1, 8  # the steps that a change gets to prove itself, without and with new parameters
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class _Scale:
 
 
 class _Search:
-    def __init__(self, learner: Learner, kinds: ColumnKinds, most_scales: int = _MOST_SCALES) -> None:
+    def __init__(self, learner: Learner, kinds: ColumnKinds, most_scales: int = _MOST_SCALES, nu: float = 1.5) -> None:
         self._learner, self._kinds, self._most_scales = learner, kinds, most_scales
         self._width, numbers = len(kinds.numbers) + len(kinds.labels), learner.sites.X[:, kinds.numbers]
         self._is_map = self._width <= _MOST_ROTATED_COLUMNS
@@ -62,7 +62,7 @@ class _Search:
         # The length scales start in proportion to the columns' spreads, so that units do not matter.
         anisotropy: Any = "axes" if log_crowding(numbers).any() else "none"
         lengths = column_scales(numbers)[0] * np.sqrt(len(kinds.numbers))
-        self._first = _Scale(1.5, anisotropy, lengths, learner.variance, np.sqrt(self._width))
+        self._first = _Scale(nu, anisotropy, lengths, learner.variance, np.sqrt(self._width))
         self._accept([self._first], *learner.first_fit(learner.coordinates(self._term(self._first))))
 
     def _term(self, scale: _Scale) -> Kernel:
@@ -78,16 +78,16 @@ class _Search:
         return radial * Categorical(lengthscale=Learn(start), columns=named(schema, labels))
 
     def _accept(self, scales: list[_Scale], found: Minimum[Evaluation], stage: Stage) -> None:
-        self._found, self._stage, kernel = found, stage, found.point.kernel
+        self.found, self._stage, kernel = found, stage, found.point.kernel
         terms = kernel.parts if isinstance(kernel, Sum) else [kernel]
-        self._scales = [scale.fitted(term) for scale, term in zip(scales, terms, strict=True)]
+        self.scales = [scale.fitted(term) for scale, term in zip(scales, terms, strict=True)]
 
     def _coordinates(self, scales: list[_Scale]) -> Coordinates:
-        return self._learner.coordinates(reduce(add, map(self._term, scales)), self._found.point.noise)
+        return self._learner.coordinates(reduce(add, map(self._term, scales)), self.found.point.noise)
 
     def _try(self, *starts: list[_Scale]) -> bool:
         """Fit one structure from the best of some starts, and keep it if it pays for its parameters."""
-        learner, stage, incumbent = self._learner, self._stage, self._found.point
+        learner, stage, incumbent = self._learner, self._stage, self.found.point
         evidences = [learner.evidence(self._coordinates(scales), stage) for scales in starts]
         origin = np.zeros(evidences[0].coordinates.size)
         if not stage.solver.suits(evidences[0].coordinates.at(origin)[0]):
@@ -108,10 +108,10 @@ class _Search:
         return True
 
     def _changed(self, at: int, **changes: Any) -> list[_Scale]:
-        return [replace(scale, **changes) if place == at else scale for place, scale in enumerate(self._scales)]
+        return [replace(scale, **changes) if place == at else scale for place, scale in enumerate(self.scales)]
 
     def _affords(self, extra: int) -> bool:
-        return len(self._learner.sites) >= _ROWS_PER_PARAMETER * (len(self._found.point.theta) + extra) / 2
+        return len(self._learner.sites) >= _ROWS_PER_PARAMETER * (len(self.found.point.theta) + extra) / 2
 
     def free_axes(self) -> None:
         if self._width == 1 or not self._affords(min(self._width - 1, 2 + self._width // 6)):
@@ -119,19 +119,27 @@ class _Search:
         tick("learning a length scale per column")
         scales = self._changed(0, anisotropy="axes")
         if self._stage.solver.exact:
-            self._try(scales)
+            self._try(scales, *self._lone_columns(scales[0]))
         else:  # with this many rows the parameters are cheap, and the neighbours must follow them
             coordinates = self._coordinates(scales)
             self._accept(scales, *self._learner.settle(coordinates, self._stage, np.zeros(coordinates.size)))
 
+    def _lone_columns(self, common: _Scale) -> Iterator[list[_Scale]]:
+        """Where one length scale finds little but noise, idle columns may be hiding the one that matters."""
+        first = self._first
+        noisy = self.found.point.noise > self._learner.variance / 2
+        if not self._is_map and (noisy or common.lengthscale[0] < first.lengthscale[0] / 3):
+            for stretches in np.where(np.eye(len(first.lengthscale)), 0.5 / np.sqrt(self._width), 4.0):
+                yield [replace(first.stretched(4.0), anisotropy="axes", lengthscale=stretches * first.lengthscale)]
+
     def choose_smoothness(self) -> None:
         tick("choosing the smoothness")
-        for at in range(len(self._scales)):
+        for at in range(len(self.scales)):
             if not self._climb(at, 1):
                 self._climb(at, -1)
 
     def _climb(self, at: int, direction: int) -> bool:
-        scale = self._scales[at]
+        scale = self.scales[at]
         place = _SMOOTHNESS.index(scale.nu) + direction
         if not 0 <= place < len(_SMOOTHNESS):
             return False
@@ -148,13 +156,13 @@ class _Search:
         if len(self._kinds.numbers) == 1 or not self._affords(self._width**2):
             return
         tick("trying a rotation")
-        if any(scale.anisotropy != "full" for scale in self._scales):
-            matrices = [np.diag(s.lengthscale) if s.lengthscale.ndim == 1 else s.lengthscale for s in self._scales]
-            pairs = zip(self._scales, matrices, strict=True)
+        if any(scale.anisotropy != "full" for scale in self.scales):
+            matrices = [np.diag(s.lengthscale) if s.lengthscale.ndim == 1 else s.lengthscale for s in self.scales]
+            pairs = zip(self.scales, matrices, strict=True)
             self._try([replace(scale, anisotropy="full", lengthscale=matrix) for scale, matrix in pairs])
 
     def add_scales(self) -> None:
-        while len(self._scales) < self._most_scales and self._affords(4 * (self._width + 1)):
+        while len(self.scales) < self._most_scales and self._affords(4 * (self._width + 1)):
             tick("trying another scale")
             if not self._try(*self._with_another_scale()):
                 return
@@ -162,13 +170,13 @@ class _Search:
                 self.choose_smoothness()
 
     def drop_scales(self) -> None:
-        while len(scales := self._scales) > 1:
+        while len(scales := self.scales) > 1:
             weakest = min(scales, key=lambda scale: scale.variance)
             if not self._try([scale for scale in scales if scale is not weakest]):
                 return
 
     def _with_another_scale(self) -> Iterator[list[_Scale]]:
-        for at, scale in enumerate(self._scales):
+        for at, scale in enumerate(self.scales):
             # A rough kernel is often two smoother ones in disguise.
             smooth = replace(scale, nu=max(scale.nu, 1.5))
             for stretch, share in ((8.0, 1.0), (1 / 4, 0.1), (1 / 16, 0.03)):
@@ -177,9 +185,9 @@ class _Search:
 
     def _sharpen(self) -> bool:
         """Change to a better approximation of the likelihood, if there is need."""
-        found, stage = self._learner.sharpen(self._found, self._stage)
+        found, stage = self._learner.sharpen(self.found, self._stage)
         changed = stage is not self._stage
-        self._accept(self._scales, found, stage)
+        self._accept(self.scales, found, stage)
         return changed
 
     def run(self) -> Minimum[Evaluation]:
@@ -195,10 +203,19 @@ class _Search:
         else:
             self._sharpen()
             self.choose_smoothness()
+            leaning = int(np.sign(self.scales[0].nu - self._first.nu))
             self.add_scales()
-            if len(self._scales) > 1:
-                self.choose_smoothness()
-        return self._learner.polish(self._found, self._stage)
+            # New terms start from Matérn 3/2, and follow the way that the single one went.
+            for at in range(len(self.scales) if leaning and len(self.scales) > 1 else 0):
+                self._climb(at, leaning)
+        return self._learner.polish(self.found, self._stage)
+
+
+def kernel_by_column(learner: Learner, kinds: ColumnKinds) -> Kernel | None:
+    """An RBF kernel with a length scale for each column, if those pay for themselves."""
+    search = _Search(replace(learner, cautious=True), kinds, nu=np.inf)
+    search.free_axes()
+    return search.found.point.kernel if search.scales[0].anisotropy == "axes" else None
 
 
 @own_threads()

@@ -4,8 +4,6 @@ from dataclasses import replace
 from functools import reduce
 from operator import mul
 
-import numpy as np
-
 from mercer.inference.evidence import Evaluation, Scatter
 from mercer.inference.learning import Learner, relearning
 from mercer.inference.optimiser import Minimum
@@ -52,7 +50,7 @@ def _with_penalty(learner: Learner, alpha: float | None) -> Learner:
         return learner
     sites, scatter = learner.sites, learner.scatter
     if alpha == 0:
-        return replace(learner, noise=0.0, scatter=Scatter(np.empty(0), scatter.squares[:0], np.empty(0)))
+        return replace(learner, noise=0.0, scatter=Scatter.none(sites.target_count))
     # The noise α s is the size itself, on rows whose weights are divided by α.
     sites, scatter = replace(sites, share=alpha * sites.share), replace(scatter, squares=scatter.squares / alpha)
     return replace(learner, sites=sites, scatter=scatter, noise=Learn(name=_SIZE))

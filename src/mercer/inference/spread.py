@@ -1,15 +1,17 @@
 """Kernel parameters from the spread of the data, for methods that have no likelihood to learn them by."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from mercer.inputs import Array, Schema, warn
-from mercer.kernels import RBF, Kernel, Linear
-from mercer.kernels.defaults import plain_kernel
+from mercer.kernels import RBF, Categorical, Kernel, Linear
+from mercer.kernels.defaults import ColumnKinds, plain_kernel
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Learn
 from mercer.kernels.radial import Scaled
+
+_Kernel = TypeVar("_Kernel", bound=Kernel)
 
 KEPT = "A number that you give is kept: leave it out, or write Learn(), to take it from the data."
 
@@ -23,10 +25,26 @@ def from_spread(kernel: Kernel | None, schema: Schema, X: Array, y: Array | None
     if kernel is not None and not isinstance(kernel, Kernel):
         hint = " Its classes stand in for names: RBF, Linear, Polynomial, Precomputed." * isinstance(kernel, str)
         raise TypeError(f"kernel must be a kernel, such as mercer.kernels.RBF(), or None, not {kernel!r}.{hint}")
-    kernel = kernel or plain_kernel(schema, RBF())
-    bound = kernel.bind(schema, X).guess(Clues(X, np.zeros(len(X)) if y is None else y), None)[0]
+    clues = Clues(X, np.zeros(len(X)) if y is None else y)
+    bound = (kernel or plain_kernel(schema, RBF())).bind(schema, X).guess(clues, None)[0]
+    if kernel is None and schema.objects:
+        bound = _as_one_table(bound, ColumnKinds.of(schema))
     doubt_kernel(bound, X)
     return bound.map_leaves(lambda leaf: leaf.having(learned={}))
+
+
+def _as_one_table(kernel: Kernel, kinds: ColumnKinds) -> Kernel:
+    """Each factor counted only its own columns, so that a lone category would outweigh any number."""
+
+    def change(leaf: Leaf) -> Leaf:
+        return stretched(leaf, np.sqrt((len(kinds.numbers) + len(kinds.labels)) / len(leaf.positions)))
+
+    return kernel.map_leaves(lambda leaf: change(leaf) if isinstance(leaf, RBF | Categorical) else leaf)
+
+
+def stretched(kernel: _Kernel, by: float) -> _Kernel:
+    """With every leaf's length scale so many times as long."""
+    return kernel.map_leaves(lambda leaf: leaf.having(lengthscale=by * vars(leaf)["lengthscale"]))
 
 
 def finer(kernel: Kernel, rows: int) -> list[Kernel]:

@@ -76,7 +76,7 @@ class Merged:
     def scatter(self) -> Scatter:
         """Rows that only copy each other are a weight, and no evidence that there is no noise."""
         if not self.repeats:
-            return Scatter(np.empty(0), np.empty((0, self.y.shape[1])), np.empty(0))
+            return Scatter.none(self.y.shape[1])
         totals, squares = self._sum(self._weights), self._weights[:, None] * self._deviations**2
         counts = self._weights * (np.maximum(totals, np.bincount(self.places)) / totals)[self.places]
         # Each row gives up the part of a degree of freedom that it has in its site's mean.

@@ -13,13 +13,13 @@ from mercer.inference.readings import ReadingEvidence
 from mercer.inputs import Array, Schema, as_seed, warn
 from mercer.kernels import Constant, Kernel, Matern
 from mercer.models.base import Estimator, as_kernel, derived, forget_fit, remember_columns, require_fitted
-from mercer.models.gp.fitting import JITTERS, with_jitter
 from mercer.models.gp.readings import Entry, atoms_of, learn, noises_of, require_informative, values_of, with_noises
 from mercer.models.gp.regressor import GPRegressor
 from mercer.models.summary import Facts, counted, kernel_lines, summarize
 from mercer.models.trend import Trend
 from mercer.solvers.conditioning import Conditioned
 from mercer.solvers.kriging import Prior
+from mercer.solvers.sites import JITTERS, with_jitter
 from mercer.spaces.atoms import Atoms
 from mercer.spaces.functionals import Evaluation, Functional
 from mercer.spaces.functions import Expansion

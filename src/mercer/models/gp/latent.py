@@ -155,10 +155,9 @@ def _learner(problem: Problem, responses: Responses) -> LaplaceLearner:
     noise = 1 / responses.with_dispersion(given or 0.1 * dispersion).weights(start)
     # To the learner σ² is φ, and the share sets its first guesses. Factors are asked with a σ² of 0.
     sites = Sites(X, columns, 1, np.full(len(X), variance / dispersion), noise, 1e-8 * variance)
-    no_scatter = Scatter(np.empty(0), np.empty((0, 1)), np.empty(0))
     settings = problem.schema, variance, given and float(given), problem.solver, problem.seed
     return LaplaceLearner(
-        sites, no_scatter, *settings, largest_variance=largest, responses=responses, offset=offset, start=start
+        sites, Scatter.none(), *settings, largest_variance=largest, responses=responses, offset=offset, start=start
     )
 
 

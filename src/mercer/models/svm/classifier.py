@@ -93,7 +93,7 @@ class SVC(ClassifierMixin, PenalisedMachine):
             self.classes_, self.class_weight_, self.target_names_ = classes[present], factors[present], target_names(y)
             folds = deal(examples.labels)
             machines, duals = self._weighed(
-                machines, _pairs(examples.labels, examples.weights), folds, examples.weights, _mistakes
+                machines, _pairs(examples.labels, examples.weights), folds, examples, _mistakes
             )
             self._keep(examples, duals, machines.solve(duals), examples.labels)
             if self.probability:
@@ -102,6 +102,10 @@ class SVC(ClassifierMixin, PenalisedMachine):
                 found = held_out_values(machines, duals, folds)
                 self.sigmoids_ = np.array([fit_sigmoid(values, sides > 0, counts[at]) for at, sides, values in found])
         return self
+
+    def _as_quantities(self, labels: Array) -> Array:
+        present = np.unique(labels)
+        return (labels[:, None] == present[: 1 if len(present) == 2 else None]).astype(float)
 
     def _class_factors(self, classes: Array, totals: Array) -> Array:
         given = self.class_weight

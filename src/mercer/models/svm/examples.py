@@ -23,6 +23,7 @@ class Examples:
     weights: Array
     kernel: Kernel
     """Bound to the points."""
+    schema: Schema
     row_count: int
     rows: Array
     """The rows that have any weight."""
@@ -41,7 +42,9 @@ class Examples:
         first, places = first[order], np.argsort(order)[places]
         totals = np.bincount(places, weights[rows])
         kernel = from_spread(kernel, schema, X[sites])
-        return cls(X[first], labels[first], totals, kernel, len(weights), rows, places, weights[rows] / totals[places])
+        return cls(
+            X[first], labels[first], totals, kernel, schema, len(weights), rows, places, weights[rows] / totals[places]
+        )
 
     def __len__(self) -> int:
         return len(self.X)

@@ -1,11 +1,14 @@
 """The machines that trade a loss against the norm of their function, by C."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
 
+from mercer.inference.relevance import SAMPLE, relevant_kernel
 from mercer.inputs import Array
 from mercer.models.svm.base import SupportVectorMachine, require_number
+from mercer.models.svm.examples import Examples
 from mercer.models.svm.validation import Loss, Validation
 from mercer.solvers.dual import Dual
 from mercer.solvers.machines import Machines
@@ -22,13 +25,25 @@ class PenalisedMachine(SupportVectorMachine):
             return 1 / require_number("penalty", self.penalty)
         return None if self.C is None else require_number("C", self.C)
 
+    @abstractmethod
+    def _as_quantities(self, labels: Array) -> Array:
+        """Columns of targets whose least-squares fit needs the same inputs as this machine does."""
+
     def _weighed(
-        self, machines: Machines, duals: Sequence[Dual], folds: Array, weights: Array, loss: Loss, scale: float = 1.0
+        self,
+        machines: Machines,
+        duals: Sequence[Dual],
+        folds: Array,
+        examples: Examples,
+        loss: Loss,
+        scale: float = 1.0,
     ) -> tuple[Machines, list[Dual]]:
         """Machines and duals as given, or that validate best. `duals` have C = 1 and targets in units of `scale`."""
         C, path = self._given_C(), np.empty((0, 2))
         if C is None:
-            best = Validation(duals, folds, float(weights.mean()), loss).choose(machines)
+            X, labels = examples.X[:SAMPLE], examples.labels[:SAMPLE]
+            rival = None if self.kernel else relevant_kernel(examples.schema, X, self._as_quantities(labels))
+            best = Validation(duals, folds, float(examples.weights.mean()), loss).choose(machines, rival)
             machines, C, path = best.machines, float(scale * best.C), best.path
         self.kernel_, self.C_, self.path_ = machines.kernel, C, scale * path
         return machines, [dual.scaled(C / scale) for dual in duals]

@@ -57,11 +57,15 @@ class SVR(RegressorMixin, PenalisedMachine):
             targets, weights = (examples.labels - centre) / scale, examples.weights
             groups = np.zeros(len(examples), np.intp)
             dual = Dual(np.arange(len(examples)), targets, -weights, weights, self.epsilon_ / scale)
-            machines, duals = self._weighed(machines, [dual], deal(groups), weights, _distances, scale)
+            machines, duals = self._weighed(machines, [dual], deal(groups), examples, _distances, scale)
             self._keep(examples, duals, machines.solve(duals), groups, scale)
             self.intercept_ += centre
             self.target_names_ = names
         return self
+
+    def _as_quantities(self, labels: Array) -> Array:
+        centre, scale = _centre_and_spread(labels, np.ones(len(labels)))
+        return np.clip((labels[:, None] - centre) / scale, -_WILD, _WILD)
 
     def predict(self, X: Any) -> Array:
         if isinstance(X, Functional):

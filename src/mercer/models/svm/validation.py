@@ -9,6 +9,7 @@ import numpy as np
 from mercer.engine.progress import tick
 from mercer.inference.spread import finer
 from mercer.inputs import Array
+from mercer.kernels import Kernel
 from mercer.solvers.dual import Dual, Solution
 from mercer.solvers.machines import SAMPLE, Machines
 
@@ -66,10 +67,16 @@ class Validation:
         self.parts, self.patience = split(duals, folds, count), 2 if count == FOLDS else 1
         self.weight, self.loss = weight, loss
 
-    def choose(self, machines: Machines) -> Trial:
-        """The best C, with shorter length scales than the kernel's if those are open and clearly do better."""
+    def choose(self, machines: Machines, rival: Kernel | None) -> Trial:
+        """The best C, under the machines' kernel or under a rival that clearly does better."""
         if not self.parts:
             return Trial(machines, self._unit(machines), np.empty(0), np.empty((0, 2)))
+        usual = self._at_best_scale(machines)
+        # The rival was fitted to some of the held-out rows, which flatters it, so a narrow win does not count.
+        return trial if rival and (trial := self._path(machines.under(rival), _POWERS)).beats(usual) else usual
+
+    def _at_best_scale(self, machines: Machines) -> Trial:
+        """With shorter length scales than the kernel's, if those are open and clearly do better."""
         # One moderate C compares the scales, since a large C is slow under a scale that is too long.
         candidates = [machines, *map(machines.under, finer(machines.kernel, min(len(machines.X), SAMPLE)))]
         trials: list[Trial] = []
