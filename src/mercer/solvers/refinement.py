@@ -36,7 +36,7 @@ _PRODUCT_ERROR = 1e-3
 _FEW_SITES_ERROR, _FAST_ERROR, _DIRECT_ERROR = 1e-9, 2e-4, 4e-4
 _WORST_ERROR = 5e-3
 _MENDABLE_ERROR = 0.2  # of a product, if residuals come from a precise one
-_TRIAL_STEPS, _PROMISING = 20, 0.25  # the residual after which a preconditioner is kept
+_TRIAL_STEPS, _PROMISING, _PROMISING_ENERGY = 20, 0.25, 1e-4  # after which a preconditioner is kept
 _PATIENCE, _MOST_ITERATIONS, _MOST_PAIRS = 50, 400, 3e11
 
 
@@ -240,7 +240,9 @@ class Refinement:
     def _done(self, tolerance: float, trial_end: float, steps: Iterator[int], residual: Array, energy: Array) -> Array:
         """A residual must be small both at the sites and in the norm that weighs what gaps will amplify."""
         step = next(steps)
-        if step == trial_end and self._sums.size(residual) > _PROMISING:
+        # The residual at the sites leaps about under a large smooth part, while the energy falls steadily.
+        slow = (energy > _PROMISING_ENERGY * self._fit.squares).any()
+        if step == trial_end and slow and self._sums.size(residual) > _PROMISING:
             return np.ones(len(energy), bool)
         if tolerance >= _FAST_ERROR:  # the longer it takes, the less the last digit is worth
             tolerance = min(tolerance * max(step / _PATIENCE, 1.0) ** 2, _WORST_ERROR)
