@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo gpu test lint bench docs
+.PHONY: demo gpu test lint wheel bench docs
 
 demo: .venv/installed
 	$(BIN)/python examples/terrain.py
@@ -14,6 +14,11 @@ lint: .venv/installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel: .venv/installed
+	rm -rf dist
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
+	$(BIN)/python tests/check_wheel.py dist
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
