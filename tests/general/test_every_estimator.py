@@ -87,6 +87,8 @@ def test_a_solver_with_all_neighbours_or_full_rank_gives_the_dense_answer(model)
 @pytest.mark.parametrize(("solver", "kernel"), SOLVERS, ids=lambda one: type(one).__name__)
 def test_solvers_agree_under_each_option_and_each_changes_the_answer(solver, kernel):
     usual, means = {"kernel": clone(kernel).set_params(lengthscale=0.3, variance=0.8), "noise": 0.05}, []
+    if takes(type(kernel), "resolution"):  # a finer mesh costs digits
+        usual["kernel"].set_params(resolution=0.05)
     for option in ({}, {"noise": 0.2}, {"trend": [1]}, {"trend": 0}):
         found, dense = (fitted(mercer.GPRegressor(**usual | option, solver=one)) for one in (solver, Dense()))
         assert_alike(settled(found), settled(dense), 1e-8)

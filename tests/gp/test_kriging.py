@@ -11,7 +11,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as theirs
 
 from mercer import GPRegressor, Learn
-from mercer.kernels import RBF, Matern
+from mercer.kernels import RBF, Cosine, Matern
 from mercer.solvers import Dense, LowRank, Vecchia
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -165,6 +165,14 @@ def test_intervals_from_few_rows_cover(count, fits, rng):
         mean, sd = GPRegressor().fit(points[:count], values[:count]).predict(points[count:], return_std=True)
         hits.append(np.abs(values[count:] - mean) < 1.96 * sd)
     assert 0.915 < np.mean(hits) < 0.98
+
+
+def test_a_forecast_allows_for_the_error_of_a_learned_period(rng):
+    t, far = rng.uniform(0, 10, (200, 1)), np.linspace(40, 42, 20)[:, None]
+    gp = GPRegressor(Cosine()).fit(t, rng.normal(np.sin(2 * np.pi * t[:, 0] / 1.3), 0.2))
+    certain = GPRegressor(gp.kernel_, noise=gp.noise_).fit(t, gp.predict(t))
+    sd, certain_sd = (one.predict(far, return_std=True, latent=True)[1].mean() for one in (gp, certain))
+    assert sd > 3 * certain_sd
 
 
 def test_the_widening_for_few_rows_fades_without_a_jump():

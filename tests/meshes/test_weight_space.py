@@ -167,3 +167,14 @@ def test_a_trend_that_a_streamed_basis_holds_can_still_be_fitted(rng, monkeypatc
         sites = Sites(X, np.column_stack([y, np.ones(500)]), 1, rng.uniform(0.5, 1, 500), np.zeros(500))
         kernel = (Constant(variance=1e14) + Linear(variance=1.0)).bind(as_points(X)[1], X)
         assert np.isfinite(TrendFit.of(WeightSpace().plan(sites, kernel, 0.01, 0)(kernel, 0.01)).coefficients).all()
+
+
+@pytest.mark.filterwarnings("ignore::mercer.MercerWarning")
+def test_intervals_for_the_function_allow_for_the_waves_left_out(rng):
+    X = rng.random((1200, 2))
+    f = mercer.GaussianField(Matern(nu=0.5, lengthscale=0.2)).sample(X, random_state=0)
+    y = rng.normal(f, 0.1)
+    gp = GPRegressor(ReducedRank(nu=0.5, n_terms=100)).fit(X[:800], y[:800])
+    for truth, latent in (f, True), (y, False):
+        mean, sd = gp.predict(X[800:], return_std=True, latent=latent)
+        assert np.mean(np.abs(mean - truth[800:]) < 1.96 * sd) == pytest.approx(0.95, abs=0.04)

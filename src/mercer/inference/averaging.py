@@ -1,5 +1,6 @@
 """Draws from the posterior of the parameters. With few rows, intervals from the best values alone are too narrow."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -10,14 +11,19 @@ from mercer.kernels import Kernel
 from mercer.solvers.dense import Dense
 
 _FULL_ROWS, _NO_ROWS = 100, 150
+_TIMES_FOR_A_PERIOD = 5
 _PROPOSALS, _KEPT = 32, 12
 _WIDENING = 1.3
 _LARGEST_SD = 2.5
 
 
-def share_of_averaging(sites: int) -> float:
-    """How much of the widening applies. It fades, so that nothing jumps with one more row."""
-    return float(np.clip((_NO_ROWS - sites) / (_NO_ROWS - _FULL_ROWS), 0.0, 1.0))
+def share_of_averaging(sites: int, learned: Iterable[str]) -> float:
+    """How much of the widening applies. It fades, so that nothing jumps with one more row.
+
+    It lasts longer if a period is among the `learned`, since a forecast adds up that one's error with every cycle.
+    """
+    rows = sites / _TIMES_FOR_A_PERIOD if any("period" in name for name in learned) else sites
+    return float(np.clip((_NO_ROWS - rows) / (_NO_ROWS - _FULL_ROWS), 0.0, 1.0))
 
 
 def parameter_draws(learner: Learner, best: Evaluation) -> list[tuple[float, Kernel, float]]:

@@ -197,6 +197,9 @@ class Sum(_Combination):
     def mean_variance(self, X: Array) -> float:
         return sum(part.mean_variance(X) for part in self.parts)
 
+    def unresolved_variance(self) -> float:
+        return sum(part.unresolved_variance() for part in self.parts)
+
     def locate(self, X: Array) -> Array:
         variances = np.array([part.mean_variance(X) for part in self.parts])
         shares = np.sqrt(variances / (variances.sum() or 1.0))

@@ -306,6 +306,10 @@ class Kernel(ABC):
     def discrete_columns(self) -> list[int]:
         """Those whose values are labels or codes, with nothing between them."""
 
+    def unresolved_variance(self) -> float:
+        """What a truncated kernel leaves out of the process that it stands for, as detail too fine for its terms."""
+        return 0.0
+
     def mean_variance(self, X: Array) -> float:
         return float(self.gram(X[:: len(X) // 256 + 1]).diagonal().mean())
 

@@ -116,7 +116,9 @@ def leading_eigenpairs(matrix: Array, count: int, floor: float) -> tuple[Array, 
     size = len(matrix)
     values, vectors = np.zeros(count), np.zeros((size, count))
     if size:
-        found, axes = eigh(matrix, subset_by_index=(size - count, size - 1)) if 8 * count < size else ((), ())
+        found = np.empty(0)
+        if 8 * count < size:
+            found, axes = eigh(matrix, subset_by_index=(size - count, size - 1))
         if len(found) < count:  # LAPACK may not split a cluster of equal eigenvalues
             found, axes = interruptibly(np.linalg.eigh, matrix)
         kept = np.flatnonzero(found > floor)[::-1][:count]

@@ -8,7 +8,7 @@ from math import gamma
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import chdtri, fdtri, softmax
+from scipy.special import chdtrc, chdtri, fdtrc, fdtri, softmax
 
 from mercer.domains import Domain, Mesh
 from mercer.domains.base import Rule
@@ -88,6 +88,12 @@ class Spectral(OnDomain):
         width, nu = self._manifold.dimension, self._nu
         squared = chdtri(width, lost) if nu == np.inf else width * fdtri(width, 2 * nu, 1 - lost)
         return self._volume() * (squared / (4 * np.pi)) ** (width / 2) / gamma(width / 2 + 1)
+
+    def unresolved_variance(self) -> float:
+        width, nu, count = self._manifold.dimension, self._nu, len(self._spectrum[0])
+        squared = 4 * np.pi * (count * gamma(width / 2 + 1) / self._volume()) ** (2 / width)
+        lost = chdtrc(width, squared) if nu == np.inf else fdtrc(width, 2 * nu, squared / width)
+        return float(self.variance * lost / max(1 - lost, _NEGLIGIBLE))
 
     def _laid_out(self) -> Self:
         """With whatever the manifold depends on settled."""

@@ -223,7 +223,7 @@ class FittedGP(Estimator):
         mean, plain = moments(self._posterior)
         squared, shared = self.target_scale_**2, self.noise_
         variance = np.outer(plain, squared)
-        if share := share_of_averaging(len(self._train)) * bool(self._parameters.draws):
+        if share := share_of_averaging(len(self._train), self._parameters.errors) * bool(self._parameters.draws):
             averaged, mean_noise = np.zeros(mean.shape), 0.0
             for weight, posterior in self._alternatives:
                 other, spread = moments(posterior)
@@ -238,7 +238,10 @@ class FittedGP(Estimator):
         mean, variance, shared = self._with_doubt(lambda posterior: self._mean(posterior, X, part, True))
         squared = self.target_scale_**2
         if latent or part is not None:
-            return mean, variance, np.zeros(mean.shape)
+            # Detail that the kernel is too coarse for has been learned as noise, but belongs to the function.
+            learned = part is None and "noise" in self._parameters.errors
+            hidden = min(self._posterior.kernel.unresolved_variance(), shared) if learned else 0.0
+            return mean, variance, np.broadcast_to(hidden * squared, mean.shape)
         if noise is None:
             varying = varying_variances(self._parameters, self.schema_, X)
             return mean, variance, np.outer(shared + self._typical_row_noise + varying, squared)

@@ -7,6 +7,7 @@ import numpy as np
 
 from mercer.inference.averaging import parameter_draws, share_of_averaging
 from mercer.inference.calibration import understatement
+from mercer.inference.doubts import doubt_given_values, doubt_interpolation, structure_gain
 from mercer.inference.errors import standard_errors
 from mercer.inference.evidence import Evaluation, Scatter
 from mercer.inference.learning import Learner
@@ -15,7 +16,6 @@ from mercer.inputs import Array, warn
 from mercer.kernels import Constant, Kernel, Learn, Matern
 from mercer.kernels.defaults import plain_kernel
 from mercer.kernels.spatial.noise import VaryingNoise
-from mercer.models.gp.doubts import doubt_given_values, doubt_interpolation, structure_gain
 from mercer.models.problem import Problem
 from mercer.models.trend import Trend
 from mercer.solvers.posterior import Posterior, Solution
@@ -61,7 +61,7 @@ class Fitting:
             size = float(np.mean(problem.merged.y**2)) or 1.0
             self._variances = np.full(sites.target_count, size * (1e-20 if count > 0 else 1.0))
         if isinstance(noise, float):
-            self._scatter = Scatter(np.empty(0), np.empty((0, sites.target_count)), np.empty(0))
+            self._scatter = Scatter.none(sites.target_count)
 
     def run(self) -> tuple[Parameters, Posterior]:
         size = float(self._variances.mean())
@@ -106,7 +106,7 @@ class Fitting:
         if grows or (self._kernel is not None and self._informative):
             doubt_given_values(fitted, noise, sites, variance, scalable)
         doubt_interpolation(posterior, variance)
-        draws = parameter_draws(learner, best) if best and share_of_averaging(len(sites)) else []
+        draws = parameter_draws(learner, best) if best and share_of_averaging(len(sites), errors) else []
         return Parameters(posterior.kernel, posterior.noise, posterior.sites.jitter, scales, draws, errors), posterior
 
     def _flat_kernel(self) -> Kernel:
