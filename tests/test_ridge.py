@@ -158,14 +158,22 @@ def test_units_and_origins_do_not_matter(alpha):
     close(moved.alpha_, plain.alpha_, 1e-3)
 
 
-def test_targets_in_any_units_share_a_kernel_and_a_penalty():
+def test_targets_in_any_units_share_a_kernel():
     X, y, X_new = sample(70)
     Y, units = np.column_stack([y, sample(70, seed=0, noise=0.2)[1] ** 2, np.full(70, 4.0)]), np.array([1e-5, 1e4, 1])
     ridge = KernelRidge().fit(X, Y * units)
     close(ridge.predict(X_new) / units, KernelRidge().fit(X, Y).predict(X_new), 1e-6)
     for target in range(3):
-        single = KernelRidge(ridge.kernel_, alpha=ridge.alpha_).fit(X, Y[:, target])
+        single = KernelRidge(ridge.kernel_, alpha=ridge.alpha_[target]).fit(X, Y[:, target])
         close(ridge.function_[target](X_new) / units[target], single.predict(X_new), 1e-6)
+
+
+def test_a_noisy_target_does_not_blur_a_clean_one():
+    X, clean, _ = sample(100, noise=0.001)
+    Y = np.column_stack([clean, clean + np.random.default_rng(1).standard_normal(100)])
+    both = KernelRidge().fit(X, Y)
+    close(both.alpha_, [KernelRidge(both.kernel_).fit(X, y).alpha_ for y in Y.T], 0.02)
+    assert both.alpha_[1] > 100 * both.alpha_[0]
 
 
 @pytest.mark.parametrize("kernel", [None, RBF(), Matern(variance=7.0), Matern(columns=[0, 2]) + RBF(columns=1)])

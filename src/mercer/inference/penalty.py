@@ -19,16 +19,18 @@ def whole_path(spectrum: Spectrum) -> Array:
     return np.geomspace(spectrum.least, spectrum.most, int(3 * np.log10(spectrum.most / spectrum.least)) + 2)
 
 
-def best_on_path(spectrum: Spectrum, importance: Array) -> float:
-    """The penalty with the least exact leave-one-out error, summed over the targets by their importance."""
+def best_on_path(spectrum: Spectrum) -> Array:
+    """For each target, the penalty with the least exact leave-one-out error."""
     tick("choosing the penalty")
     alphas = whole_path(spectrum)
-    errors = spectrum.leave_one_out(alphas) @ importance
-    if not np.ptp(errors) > 1e-9 * errors.max():  # two rows, or a flat target, cannot tell
-        return 1e-6 * spectrum.most
-    at = int(np.argmin(errors))
-    alphas = np.geomspace(alphas[max(at - 1, 0)], alphas[min(at + 1, len(alphas) - 1)], 13)
-    return _lowest(alphas, spectrum.leave_one_out(alphas) @ importance)
+    errors = spectrum.leave_one_out(alphas)
+    best = np.full(errors.shape[1], 1e-6 * spectrum.most)
+    if (tells := np.ptp(errors, axis=0) > 1e-9 * errors.max(axis=0)).any():  # two rows, or a flat target, cannot
+        places = np.argmin(errors[:, tells], axis=0)
+        ends = alphas[max(places.min() - 1, 0)], alphas[min(places.max() + 1, len(alphas) - 1)]
+        alphas = np.geomspace(*ends, 13 + 6 * np.ptp(places))
+        best[tells] = [_lowest(alphas, one) for one in spectrum.leave_one_out(alphas).T[tells]]
+    return best
 
 
 def best_near(start: float, validation: Validation, importance: Array) -> float:

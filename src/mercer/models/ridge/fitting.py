@@ -71,8 +71,8 @@ class Fitting:
                 return Fitted(kernel, np.array([one.noise for one in posteriors]), reason, posteriors)
             alphas = penalty.bounded_on_path(spectrum, bound)
         elif alphas is None:
-            alpha = penalty.best_on_path(spectrum, self._importance) if spectrum else self._validated(kernel, likely)
-            alphas = np.full(sites.target_count, alpha)
+            count = sites.target_count
+            alphas = penalty.best_on_path(spectrum) if spectrum else np.full(count, self._validated(kernel, likely))
             reason = "by exact leave-one-out" if spectrum else "by likelihood and approximate leave-one-out"
         if spectrum and by_path:
             fit = spectrum.fit(alphas)

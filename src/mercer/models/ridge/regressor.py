@@ -47,7 +47,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
 
     Attributes
     ----------
-    alpha_ : the penalty, or one for each target if they were given so or come from `max_norm`.
+    alpha_ : the penalty. Several targets have one each, unless one was given for all.
     dual_coef_ : the weights of the kernel at `X_train_`, the distinct rows in sorted order.
     kernel_, intercept_, solver_, function_
     """
@@ -98,7 +98,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         self._fixed, self._reason, self._fitting = fixed_values(self.kernel, None), fitted.reason, fitting
         self.kernel_ = self._kernel = fitted.kernel
         self._census = census
-        each = targets > 1 and (bound is not None or np.size(self.alpha) > 1)
+        each = targets > 1 and (self.alpha is None or np.size(self.alpha) > 1)
         self.alpha_ = fitted.alphas if each else float(fitted.alphas[0])
         self._fits: list[Any] = [fitted.fit]
         if isinstance(fitted.fit, list):
