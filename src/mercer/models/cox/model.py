@@ -1,6 +1,5 @@
 """The estimator: events become counts in cells, and a Poisson `GPRegressor` does the rest."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,8 +13,7 @@ from mercer.engine.progress import progress
 from mercer.engine.threads import spans
 from mercer.inference.likelihoods import Poisson
 from mercer.inputs import Array, Schema, as_draw_count, as_points, as_row_values, as_seed, as_weights, warn
-from mercer.kernels import Constant, Kernel, Learn, Matern, Product, Sum
-from mercer.kernels.leaf import Leaf
+from mercer.kernels import Constant, Kernel, Matern
 from mercer.kernels.parameters import check_positive, show
 from mercer.models.base import Estimator, as_kernel, forget_fit, remember_columns, require_fitted
 from mercer.models.confinement import confined
@@ -29,7 +27,6 @@ from mercer.spaces.functions import Function
 
 _CELLS_PER_EVENT, _MOST_CELLS = 2, 100_000
 _FEWEST_CELLS, _FEWEST_ON_A_LINE, _FEWEST_WITHOUT_FIELD = 900, 200, 20_000
-_MOST_VARIANCE = 9.0  # which lets λ vary by a factor of 100,000 within two sds
 _DRAWS, _VALUES_AT_ONCE = 400, 20_000_000
 
 
@@ -41,7 +38,7 @@ class CoxProcess(Estimator):
 
     Parameters
     ----------
-    kernel : by default, Matérn 3/2 with a length scale for each coordinate. A variance that is left out is at most 9.
+    kernel : by default, Matérn 3/2 with a length scale for each coordinate.
     window : the `Interval`, `Box` or `Polygon` in which events were looked for. By default, the box around them.
     times : an `Interval`, if events have a time in a last column besides their place in the window.
     covariates : a dict of functions of X and rasters `(Grid, values)`, or a frame of values at the nodes of a grid.
@@ -118,7 +115,7 @@ class CoxProcess(Estimator):
     def _fit_counts(self, cells: Cells, events: Array, covariates: dict[str, Any], schema: Schema) -> GPRegressor:
         if not self.field and self.kernel is not None:
             raise ValueError("field=False leaves out the Gaussian process, and so goes with no kernel.")
-        kernel = _capped(as_kernel(self.kernel) or Matern()) if self.field else Constant(variance=1e-12)
+        kernel = (as_kernel(self.kernel) or Matern()) if self.field else Constant(variance=1e-12)
         table = _table(cells.points, {}, schema)
         if covariates:
             kernel = confined(kernel, list(table.columns))
@@ -267,14 +264,3 @@ def _table(X: Array, covariates: dict[str, Any], schema: Schema) -> pd.DataFrame
     """What the regressor takes: the coordinates, with dates in days, and then the covariates."""
     coordinates = {schema.label(at): X[:, at] for at in range(schema.width)}
     return pd.DataFrame(coordinates | {name: covariate_at(one, name, X, schema) for name, one in covariates.items()})
-
-
-def _capped(kernel: Kernel) -> Kernel:
-    """Over empty ground, the likelihood rises for ever with the field's variance, and the mean of λ with it."""
-    if isinstance(kernel, Sum):
-        return Sum(*map(_capped, kernel.parts))
-    if isinstance(kernel, Product) and all(leaf.variance is None for leaf in kernel.leaves()):
-        return Product(_capped(kernel.parts[0]), *kernel.parts[1:])
-    if isinstance(kernel, Leaf) and kernel.stationary and kernel.variance is None:
-        return replace(kernel, variance=Learn(bounds=(0, _MOST_VARIANCE)))
-    return kernel
