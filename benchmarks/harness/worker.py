@@ -18,7 +18,7 @@ def timed(work):
     """What `work()` returns, and its cost. Short work is repeated, and its best time counts."""
     start = perf_counter()
     outcome = work()
-    times, peak = [perf_counter() - start], _peak_megabytes()
+    times, peak = [perf_counter() - start], peak_megabytes()
     while sum(times) < REPEAT_SECONDS and len(times) < MOST_REPEATS:
         start = perf_counter()
         work()
@@ -40,7 +40,7 @@ def serve(mailbox):
     Path(mailbox).write_bytes(pickle.dumps(result))
 
 
-def _peak_megabytes():
+def peak_megabytes():
     if sys.platform == "linux":  # where getrusage would also count the parent's peak
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
