@@ -40,13 +40,13 @@ def smooth_and_noisy(rows, columns):
 
 def friedman(rows):
     """Friedman's (1991) first function: ten columns, five idle. The test targets are free of noise."""
-
-    def function(points):
-        a, b, c, d, e = points.T[:5]
-        return 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e
-
     X, X_test = _uniform(rows, 10)
-    return _observe(function, X, X_test, noise_sd=1)._replace(y_test=function(X_test))
+    return _observe(friedman_function, X, X_test, noise_sd=1)._replace(y_test=friedman_function(X_test))
+
+
+def friedman_function(points):
+    a, b, c, d, e = points.T[:5]
+    return 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e
 
 
 def _uniform(rows, columns):

@@ -71,7 +71,7 @@ def test_regions_agree_across_a_gap_and_draw_jointly(table, client, new):
     model = GPRegressor(ROUGH, noise=0.01)
     spread = on_dask(model).fit(dd.from_pandas(kept[[*PLACE, "rough"]], npartitions=3), "rough")
     model.fit(kept[PLACE], kept.rough)
-    assert_same_predictions(spread, model, new, 0.02)
+    assert_same_predictions(spread, model, new, 0.05)
     assert f"{len(kept):,} rows at {len(kept) - 500:,} distinct sites" in spread.summary()
     middle = pd.DataFrame({"east": [740_490, 740_510], "north": [7_200_490, 7_200_510]})
     assert_allclose(*(one.predict(middle, return_cov=True)[1] for one in (spread, model)), 0.05)

@@ -1,9 +1,12 @@
 """The work of `mercer fit`."""
 
+from functools import partial
 from pathlib import Path
 
 import typer
 
+import mercer
+from mercer.cli.folders import fit_folder
 from mercer.cli.messages import tell
 from mercer.cli.models import print_model
 from mercer.cli.options import Recipe
@@ -18,9 +21,15 @@ def fit_table(
     if report and not recipe.target:
         raise typer.BadParameter("a --report needs a --target.")
     outputs = Outputs([output] if output else [], report=report).checked(["model"], path, printing=False)
-    training = prepare(recipe, read_for(recipe, path, dialect))
-    model = training.fit()
-    outputs.model(model, training.X, training.y, **training.arguments())
+    if not path.is_dir():
+        training = prepare(recipe, read_for(recipe, path, dialect))
+        model = training.fit()
+        outputs.model(model, training.X, training.y, **training.arguments())
+    elif report:
+        raise typer.BadParameter("a --report needs the rows in one file, and not in a folder.")
+    else:
+        model = fit_folder(path, dialect, recipe)
+        outputs.write("model", partial(mercer.save, model))
     print_model(model, as_json)
     if not output:
         tell("The model was not saved. Give -o NAME.mercer to keep it.")

@@ -58,12 +58,15 @@ class Training:
 
 
 def read_for(recipe: Recipe, path: Path, dialect: Dialect) -> Table:
-    """The table that holds the recipe's columns. Faults of the recipe alone are found before it is read."""
+    return read_table(path, named_columns(recipe), dialect)
+
+
+def named_columns(recipe: Recipe) -> list[str]:
+    """Those that the table must hold. Faults of the recipe alone are found here, before that is read."""
     if (recipe.target is None) != (recipe.model in (Family.OUTLIERS, Family.COX)):
         raise typer.BadParameter("give --target, the column to predict. Only the models outliers and cox take none.")
     parameters(recipe)
-    named = [*_targets(recipe), *split_names(recipe.inputs), *covariates(recipe), *per_row_columns(recipe).values()]
-    return read_table(path, named, dialect)
+    return [*_targets(recipe), *split_names(recipe.inputs), *covariates(recipe), *per_row_columns(recipe).values()]
 
 
 def prepare(recipe: Recipe, table: Table, inputs: list[str] | None = None) -> Training:

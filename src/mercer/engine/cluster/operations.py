@@ -30,7 +30,7 @@ _starting = threading.Lock()
 
 
 def client() -> Client:
-    """The current one, or else that of a new cluster on this machine, which lasts as long as the process."""
+    """The current one. Failing that, one for the scheduler that Dask's settings name, or for a new local cluster."""
     with _starting:
         try:
             return get_client()
@@ -39,6 +39,8 @@ def client() -> Client:
 
 
 def _start() -> Client:
+    if dask.config.get("scheduler-address", None):
+        return Client()
     import joblib.externals.loky.backend.context  # noqa: F401  (registers the start method)
 
     # Unlike Python's own methods, loky does not run the user's script again in each worker.
@@ -110,6 +112,7 @@ class Cluster:
         return sources.partitions(client(), X, others, names) if sources.is_partitioned(X) else None
 
     collected = staticmethod(sources.joined)
+    complete_rows = staticmethod(sources.complete_rows)
 
 
 def _times(kernel: Any, right: Any, vectors: Array, left: Any) -> Array:

@@ -59,6 +59,11 @@ def partitions(client: Client, X: Any, others: Sequence[Any], names: Sequence[st
     return ClusterParts(client, (delayed(_completed)(row, Box(list(given)), constants) for row in rows))
 
 
+def complete_rows(folder: Path, columns: dict[str, str]) -> dd.DataFrame:
+    """These columns, under their new names, of the rows that have them all."""
+    return _opened(folder)[list(columns)].dropna().rename(columns=columns)
+
+
 def joined(results: ClusterParts[Any], lengths: Sequence[float], example: Any) -> Any:
     """The arrays that the partitions hold as one Dask array, or their tuples of arrays as a tuple."""
 
