@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 from mercer.engine.threads import spans, thread_map, thread_sum
 from mercer.inputs import Array
 from mercer.linalg.double_double import exact_product, precise_sum
+from mercer.linalg.interruptible import interruptibly
 
 Rounding: TypeAlias = Callable[[], Array | None]
 
@@ -146,7 +147,7 @@ class _Rows:
         else:
             triangle = np.empty((0, len(origin)))
             for group in spans(len(blocks), 16):
-                parts = thread_map(lambda span: np.linalg.qr(weighted(span), mode="r"), blocks[group])
+                parts = thread_map(lambda span: interruptibly(np.linalg.qr, weighted(span), mode="r"), blocks[group])
                 triangle = _triangle(np.vstack([triangle, *parts]))
         triangle[0] += triangle[0, 0] * origin
         return triangle
@@ -206,7 +207,7 @@ def _triangle(matrix: Array) -> Array:
     """R of `matrix = QR`: the same inner products between columns, in at most as many rows as columns."""
     if not matrix.size:
         return np.zeros((0, matrix.shape[1]))
-    packed = lapack.dgeqrf(matrix)[0][: matrix.shape[1]]
+    packed = interruptibly(lapack.dgeqrf, matrix)[0][: matrix.shape[1]]
     index = np.arange(matrix.shape[1])
     return packed * (index[: len(packed), None] <= index)
 
