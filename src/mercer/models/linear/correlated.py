@@ -9,6 +9,7 @@ from scipy import stats
 
 from mercer.engine.memory import require_memory
 from mercer.engine.progress import tick
+from mercer.inference.doubts import doubt_given_values
 from mercer.inference.evidence import Evaluation, Scatter
 from mercer.inference.learning import Learner
 from mercer.inference.optimiser import Minimum
@@ -16,8 +17,6 @@ from mercer.inputs import Array, Schema, as_draw_count, as_points, warn
 from mercer.kernels import Kernel, Learn
 from mercer.kernels.leaf import Leaf
 from mercer.linalg.cholesky import semidefinite_root
-from mercer.models.gp.doubts import doubt_given_values
-from mercer.models.gp.fitting import JITTERS, with_jitter
 from mercer.models.linear.base import require_rows
 from mercer.models.linear.design import as_frame, as_intervals, as_response
 from mercer.models.linear.estimates import matrix_root
@@ -25,7 +24,7 @@ from mercer.models.linear.fits import Fit, Rows, gaussian, gaussian_fit, moved
 from mercer.models.linear.responses import Responses
 from mercer.solvers import Solver
 from mercer.solvers.quadratic_forms import quadratic_forms
-from mercer.solvers.sites import Sites, distinct_rows
+from mercer.solvers.sites import JITTERS, Sites, distinct_rows, with_jitter
 from mercer.solvers.trend_fit import TrendFit
 
 _METHOD = "Generalised least squares"
@@ -137,11 +136,10 @@ def fit_correlated(
     require_rows(count, first.basis.rank, weighted=False)
     columns = np.column_stack([y - rows.times(first.coefficients), rows.times(first.basis.transform)])
     variance = first.residual_sum / (count - first.basis.rank) or 1.0
-    no_scatter = Scatter(np.empty(0), np.empty((0, 1)), np.empty(0))
 
     def fit(jitter: float) -> tuple[Fit, Correlation]:
         sites = _sites(points, columns, rows.counts * rows.exposure, jitter)
-        learner = Learner(sites, no_scatter, schema, variance, noise, solver, seed)
+        learner = Learner(sites, Scatter.none(), schema, variance, noise, solver, seed)
         coordinates = learner.coordinates(kernel)
         fitted, shared = coordinates.at(np.zeros(coordinates.size))
         scalable, widening, rivals = learner.scalable(coordinates), np.eye(first.basis.rank), None
