@@ -71,7 +71,7 @@ class DenseFactor(Factor):
         def weights(rows: slice, columns: slice) -> Array:
             inverse = self._cholesky.inverse_block(rows, columns)
             left, right = np.asarray(signed[rows], like=inverse), np.asarray(solved[columns], like=inverse)
-            return targets * inverse - left @ right.T
+            return targets * inverse - left.dot(right.T)  # `@` skips BLAS for one column
 
         return np.append(self._kernel_matrix.pullback(weights), diagonal @ self.sites.noise_slope(self.noise))
 
