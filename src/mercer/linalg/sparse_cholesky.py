@@ -40,9 +40,9 @@ class Elimination:
         self.order, self._owners, self.highest = order[regrouped], owners[regrouped], int(heights.max())
         self.ranks = np.argsort(self.order)
         children = np.argsort(parents, kind="stable")
-        family = parents, np.searchsorted(parents[children], np.arange(len(parents) + 1)), children
-        rows = _starts(heights), *np.empty((2, heights.sum()), np.int64)
-        self.tree = Fronts(firsts, offsets, np.empty(len(parents), np.int64), *rows, *family)
+        child_starts = np.searchsorted(parents[children], np.arange(len(parents) + 1))
+        corners, rows, places = (np.empty(count, np.int64) for count in (len(parents), heights.sum(), heights.sum()))
+        self.tree = Fronts(firsts, offsets, corners, _starts(heights), rows, places, parents, child_starts, children)
         self._connect(pattern[self.order])
         self._levels, self._corner_room = self._schedule(widths, heights)
 
@@ -70,7 +70,7 @@ class Elimination:
             corners, tasks = _starts(heights[level] ** 2), _starts(flops[level])[:-1] // _FLOPS_AT_ONCE
             self.tree.corners[level], room = corners[:-1], max(room, corners[-1])
             levels.append(np.split(level, np.flatnonzero(np.diff(tasks)) + 1))
-            level = np.concatenate([self._children(front) for front in level])
+            level = np.concatenate([self._children(front) for front in level.tolist()])
         return levels, room
 
     def find(self, rows: Array, columns: Array) -> Array:
