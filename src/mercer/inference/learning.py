@@ -58,6 +58,8 @@ class Learner:
     cautious: bool = False
     largest_variance: float | None = None
     """For each term of the kernel, if too large a one would do harm."""
+    negligible: float = 0.0
+    """A gain in log likelihood that is not worth a step of an approximate solver on all the sites."""
     gaussian: ClassVar[bool] = True
 
     def coordinates(self, kernel: Kernel, noise: float | None = None) -> Coordinates:
@@ -191,8 +193,9 @@ class Learner:
             # Centres to spare allow for the parameters' last moves.
             solver = LowRank(2 * cheapest.rank) if isinstance(cheapest, LowRank) and cheapest.rank else solver
         final = self.stage(solver, at.kernel, at.noise, FINAL_BUDGET)
+        fine = _FINE if solver.exact else max(_FINE, self.negligible / max(len(at.theta), 1))
         return self.descend(
-            at.evidence.coordinates, final, at.theta, _FINEST if solver.exact and not self.cautious else _FINE
+            at.evidence.coordinates, final, at.theta, _FINEST if solver.exact and not self.cautious else fine
         )
 
     @own_threads()

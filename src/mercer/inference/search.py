@@ -27,6 +27,7 @@ _ROWS_PER_PARAMETER = 8
 _MOST_UNBOUNDED_SITES, _LARGEST_VARIANCE = 1000, 1e3  # in variances of the target
 _PRICE, _MARGIN = 1.5, 0.3  # in log likelihood: of a parameter, and of any change
 _TRIFLE = 3e-3  # in log likelihood for each row, which is about that share of the error of prediction
+_AMPLE_SITES = 25_000
 _PATIENCE = 1, 8  # the steps that a change gets to prove itself, without and with new parameters
 
 
@@ -208,7 +209,8 @@ class _Search:
             # New terms start from Matérn 3/2, and follow the way that the single one went.
             for at in range(len(self.scales) if leaning and len(self.scales) > 1 else 0):
                 self._climb(at, leaning)
-        return self._learner.polish(self.found, self._stage)
+        negligible = 0.0 if self._is_map else _TRIFLE / 4 * min(len(self._learner.sites), _AMPLE_SITES)
+        return replace(self._learner, negligible=negligible).polish(self.found, self._stage)
 
 
 def kernel_by_column(learner: Learner, kinds: ColumnKinds) -> Kernel | None:
