@@ -149,7 +149,7 @@ class Refinement:
             if slip > (_MENDABLE_ERROR if route.precise else _PRODUCT_ERROR):
                 continue
             tick(f"solving for the exact mean by {route.product.name}")
-            best, settled = self._follow(route if slip > _PRODUCT_ERROR else replace(route, precise=None), best, image)
+            best, settled = self._follow(route, best, image, route.precise if slip > _PRODUCT_ERROR else None)
             if settled:
                 break
         return best
@@ -203,8 +203,9 @@ class Refinement:
             yield _Preconditioner(spare, TrendFit.of(spare)), 2 * _TRIAL_STEPS
         yield self._own, np.inf
 
-    def _follow(self, route: _Route, best: Refined, image: Array) -> tuple[Refined, bool]:
-        """The best answer on this route, and whether no other route could do better."""
+    def _follow(self, route: _Route, best: Refined, image: Array, precise: Multiplier | None) -> tuple[Refined, bool]:
+        """The best answer on this route, and whether no other route could do better. Residuals come from the
+        route's `precise` product if that is given here, or once the weights have grown to need it."""
         weights, steps, choices = best.weights, 0, self._preconditioners(route)
         precondition, trial = next(choices)
         for _ in range(6 if route.precise else 3):
@@ -217,7 +218,7 @@ class Refinement:
             )
             weights, steps = weights + result.solution, steps + result.iterations
             self._last = route, precondition
-            reached, image = self._sums.size(result.residual), (route.precise or route.product) @ weights
+            reached, image = self._sums.size(result.residual), (precise or route.product) @ weights
             found = self._judged(weights, precondition.trend_of(self._residual(weights, image)), route.product.name)
             gaining = found.error < best.error / 3
             best = replace(found, iterations=steps) if found.error < best.error or not best.method else best
@@ -225,7 +226,10 @@ class Refinement:
                 precondition, trial = next(choices)
             elif found.error <= 2 * _PRODUCT_ERROR + 1.5 * reached or steps >= route.limit:
                 return best, True
-            elif not (route.precise and gaining):
+            elif route.precise and not precise:
+                precise = route.precise
+                image = precise @ weights
+            elif not (precise and gaining):
                 break
         return best, False
 
