@@ -121,6 +121,7 @@ class Learner:
     def scan(self, evidence: Evidence) -> Evaluation | None:
         """The best start among each parameter's trial values, one parameter at a time, under light and heavy noise."""
         coordinates = evidence.coordinates
+        best: Evaluation | None = None
 
         def moved(theta: Array, span: slice, by: Array | float) -> Array:
             theta = theta.copy()
@@ -134,7 +135,6 @@ class Learner:
             best = best_of([best, found := evidence(theta)])
             return found.theta if found else origin
 
-        best: Evaluation | None = None
         origin, noise = np.zeros(coordinates.size), coordinates.noise_place
         starts = [origin]
         if noise and getattr(self.noise, "start", None) is None:
@@ -246,9 +246,11 @@ def _near(evidence: Evidence, theta: Array) -> Evaluation | None:
 
 def relearning(fitted: Kernel, wanted: Callable[[str], bool]) -> Kernel:
     """With the `wanted` among its learned parameters open again, from where they are. The others stay fixed."""
-    return fitted.map_leaves(
-        lambda leaf: replace(leaf, **{name: Learn(getattr(leaf, name)) for name in leaf.learned if wanted(name)})
-    )
+
+    def reopened(leaf: Any) -> Any:
+        return replace(leaf, **{name: Learn(getattr(leaf, name)) for name in leaf.learned if wanted(name)})
+
+    return fitted.map_leaves(reopened)
 
 
 def best_of(evaluations: Iterable[Evaluation | None]) -> Evaluation | None:
