@@ -58,7 +58,9 @@ def by_partition(work: Callable[..., Any], X: Any, others: Sequence[Any], names:
         return _collected(parts.map(partial(_unless_empty, work, example)), lengths, example)
     lengths = np.array(parts.each(_checked_length))
     starts = np.unique((np.cumsum(lengths) - lengths) // _BATCH_ROWS, return_index=True)[1]
-    results = [work(*_joined(parts.only(batch).items)) for batch in np.split(np.arange(len(parts)), starts[1:])]
+    results = [
+        work(*_joined(parts.only(batch.tolist()).items)) for batch in np.split(np.arange(len(parts)), starts[1:])
+    ]
     return _collected(spread(results), np.add.reduceat(lengths, starts).tolist(), results[0])
 
 

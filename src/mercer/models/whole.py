@@ -175,10 +175,10 @@ class Whole:
             )
         return posterior
 
-    def census(self, posterior: Posterior, scales: Array, plain: bool) -> Census:
-        """Rows are `plain` if they have no weights. If they are also distinct, they need not be read again."""
+    def census(self, posterior: Posterior, scales: Array) -> Census:
+        """Rows that are distinct and, to judge by the sample, have no weights need not be read again."""
         sites = round(posterior.solver.totals[0])  # type: ignore[attr-defined]
-        if plain and sites == self._rows:
+        if sites == self._rows and (self._sample.share == 1).all():
             return Census(sites, sites, 0.0)
         tables = self._tables if self._centres is not None else self._regions.map(_own_rows)
         rows, within = tables.sum(partial(_within, self._reader, posterior.noise, scales))

@@ -89,7 +89,7 @@ def _halved(points: Array, count: int, lower: Array, upper: Array) -> Iterator[t
 
 
 def _inside(points: Array, lower: Array, upper: Array) -> Array:
-    return ((lower <= points) & (points < upper)).all(axis=1)
+    return np.asarray(((lower <= points) & (points < upper)).all(axis=1))
 
 
 def _distances(points: Array, lower: Array, upper: Array) -> Array:

@@ -1,8 +1,10 @@
 """Partitions on Dask workers. Each is a task in Dask's graph, so that what a lost worker held is made again."""
 
+import ctypes
+import platform
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import cloudpickle
@@ -21,6 +23,7 @@ from mercer.objects import all_objects
 
 _SMALL_PARCEL = 100_000  # bytes, up to which each task carries its own copy
 _KEPT_SHARE = 0.2  # of the workers' memory
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _TERMS_PER_SUM, _GLANCE = 4, 0.25
 
 
@@ -41,7 +44,7 @@ class _Unfactorised(Box):
         pass
 
     @property
-    def value(self) -> Any:  # type: ignore[override]
+    def value(self) -> Any:
         raise np.linalg.LinAlgError("A covariance is not positive definite.")
 
     def __sizeof__(self) -> int:
@@ -70,12 +73,24 @@ def _opened(packed: bytes) -> Any:
 
 
 def run(packed: Box, *boxes: Box) -> Box:
+    _keep_freed_tiles()
     opened = _opened(packed.value)
     with using("cpu"), own_threads(), limited_to(_memory_for_a_task()):
         try:
             return Box(opened[1](*(box.value for box in boxes)))
         except np.linalg.LinAlgError:
             return _Unfactorised()
+
+
+@cache
+def _keep_freed_tiles() -> None:
+    """Dask has glibc hand every freed tile back to the system, and faulting them in again takes a quarter of the time.
+
+    These are the largest thresholds that glibc reaches when it is left alone.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in (_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 64 << 20):
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def _memory_for_a_task() -> float | None:
@@ -121,7 +136,7 @@ class ClusterParts(Parts[Part]):
 
     def kept_if_room(self) -> "ClusterParts[Part]":
         first = self.only([0]).kept()
-        every = ClusterParts(self._client, first.tasks + self.tasks[1:])
+        every: ClusterParts[Part] = ClusterParts(self._client, first.tasks + self.tasks[1:])
         room = sum(one["memory_limit"] or np.inf for one in self._client.scheduler_info(-1)["workers"].values())
         return every.kept() if first.each(size_of)[0] * len(self) <= _KEPT_SHARE * room else every
 

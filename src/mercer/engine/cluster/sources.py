@@ -99,7 +99,7 @@ def _tasks(collection: Any) -> list[Any]:
 
 
 def _lengths(client: Client, X: Any, tasks: list[Any]) -> tuple[int, ...]:
-    known = X.chunks[0] if isinstance(X, da.Array) else [np.nan]
+    known: Any = X.chunks[0] if isinstance(X, da.Array) else [np.nan]
     return tuple(client.compute([delayed(len)(task) for task in tasks], sync=True) if np.isnan(known).any() else known)
 
 

@@ -117,9 +117,9 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
         else:
             self._learn_latent(rows, as_exposure(exposure, len(rows)), schema, self.likelihood)
         self.target_names_, self._flat, self._input_effects = target_names(y), np.asarray(y).ndim == 1, effects
-        return self._take_in(partitions, shared, plain=sample_weight is None) if partitions else self
+        return self._take_in(partitions, shared) if partitions else self
 
-    def _take_in(self, partitions: Partitions, shared: float | Learn | None, plain: bool) -> Self:
+    def _take_in(self, partitions: Partitions, shared: float | Learn | None) -> Self:
         """From the fit to a sample, to that to all the rows."""
         if self.varying_noise_:
             raise ValueError("A noise for each output needs the rows in memory. Give noise=Learn() to share one.")
@@ -127,7 +127,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
         with progress("Fitting"), own_threads():
             whole = Whole(partitions, self._trend, self._merging, named, self._posterior, self._seed)
             parameters, posterior = on_all_rows(whole, self._parameters, self.kernel, shared)
-            census = whole.census(posterior, parameters.scales, plain)
+            census = whole.census(posterior, parameters.scales)
         return self._keep(self._rows, self._merged, self._trend, parameters, posterior, census)
 
     def _posed(self, merged: Merged, schema: Schema) -> tuple[Problem, Kernel | None]:

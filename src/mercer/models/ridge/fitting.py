@@ -43,6 +43,7 @@ class Fitted:
     """Where the penalty came from."""
     fit: PathFit | list[Posterior]
     """One posterior serves all targets, unless their penalties differ."""
+    census: Census | None = None
 
 
 class Fitting:
@@ -56,7 +57,10 @@ class Fitting:
         variances = np.mean(self.sites.targets**2, axis=0)
         return np.divide(1, variances, out=np.zeros(len(variances)), where=variances > 0)
 
-    def run(self, kernel: Kernel | None, alphas: Array | None, bound: float | None) -> Fitted:
+    def run(
+        self, kernel: Kernel | None, alphas: Array | None, bound: float | None, partitions: Partitions | None
+    ) -> Fitted:
+        """With `partitions`, these sites are only a sample of the rows."""
         shared = None if alphas is None else float(np.median(alphas))
         kernel, likely = self._learned(kernel, shared)
         sites, solver = self.sites, self._problem.solver
@@ -74,6 +78,8 @@ class Fitting:
             count = sites.target_count
             alphas = penalty.best_on_path(spectrum) if spectrum else np.full(count, self._validated(kernel, likely))
             reason = "by exact leave-one-out" if spectrum else "by likelihood and approximate leave-one-out"
+        if partitions:
+            return self._on_all_rows(partitions, kernel, alphas, reason)
         if spectrum and by_path:
             fit = spectrum.fit(alphas)
             if not alphas.any() and bound is None and not feature_map(kernel):
@@ -87,9 +93,8 @@ class Fitting:
         return Fitted(kernel, alphas, reason, posteriors)
 
     @own_threads()
-    def on_all_rows(self, partitions: Partitions, fitted: Fitted, plain: bool) -> tuple[Fitted, Census]:
-        """From the fit to these sites, which are a sample of the partitions, with the same kernel and penalties."""
-        problem, kernel, alphas = self._problem, fitted.kernel, fitted.alphas
+    def _on_all_rows(self, partitions: Partitions, kernel: Kernel, alphas: Array, reason: str) -> Fitted:
+        problem = self._problem
         sample, least = replace(self.sites, jitter=self._jitters(kernel)[1]), float(alphas.min())
         solver = problem.solver or auto.for_prediction(sample, kernel, least, problem.seed)
         pilot = Posterior(sample, kernel, least, solver, problem.seed)
@@ -99,7 +104,7 @@ class Fitting:
             posteriors = [whole.posterior(one_target(sample, at), kernel, alpha, [at]) for at, alpha in each]
         else:
             posteriors = [whole.posterior(sample, kernel, least)]
-        return replace(fitted, fit=posteriors), whole.census(posteriors[0], np.ones(len(alphas)), plain)
+        return Fitted(kernel, alphas, reason, posteriors, whole.census(posteriors[0], np.ones(len(alphas))))
 
     def path(self, kernel: Kernel, alphas: Array | None, near: float) -> Path:
         """By default the whole path or, where each penalty takes a solve, a few around `near`."""

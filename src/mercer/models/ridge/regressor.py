@@ -88,16 +88,14 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         with progress("Fitting"), reusing(schema, solver):
             trend = with_drift("constant" if self.fit_intercept else 0, kernel, schema)
             fitting = Fitting(Problem(Merged(rows, 1.0), schema, trend, solver, seed))
-            fitted, census = fitting.run(kernel, alphas, bound), None
-            if partitions:
-                fitted, census = fitting.on_all_rows(partitions, fitted, plain=sample_weight is None)
+            fitted = fitting.run(kernel, alphas, bound, partitions)
         forget_fit(self)
         remember_columns(self, schema)
         self.target_names_, self._flat = target_names(y), np.asarray(y).ndim == 1
         self._rows, self._trend, self._named_solver, self._seed = rows, fitting.trend, solver, seed
         self._fixed, self._reason, self._fitting = fixed_values(self.kernel, None), fitted.reason, fitting
         self.kernel_ = self._kernel = fitted.kernel
-        self._census = census
+        self._census = fitted.census
         each = targets > 1 and (self.alpha is None or np.size(self.alpha) > 1)
         self.alpha_ = fitted.alphas if each else float(fitted.alphas[0])
         self._fits: list[Any] = [fitted.fit]
