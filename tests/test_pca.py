@@ -21,7 +21,8 @@ def cloud(rows, columns=3, seed=0):
 @pytest.fixture
 def streaming(monkeypatch):
     """The route for very many rows, at a size that can be checked."""
-    limits = {"_MOST_EXACT_ROWS": 1000, "_MOST_ROWS_OF_LAST_RESORT": 1000, "_PROBE_ROWS": 800, "_RANKS": (20, 300)}
+    limits = {"_MOST_EXACT_ROWS": 1000, "_MOST_ROWS_OF_LAST_RESORT": 1000, "_PROBE_ROWS": 800}
+    limits |= {"_FEW_CENTRES": 20, "_CENTRES": 300, "_MORE_CENTRES": 100}
     for name, value in limits.items():
         monkeypatch.setattr(components, name, value)
 

@@ -19,7 +19,8 @@ from mercer.solvers.inducing import Features, choose_centres
 
 _MOST_DENSE_ROWS, _MOST_CHEAP_ROWS, _MOST_EXACT_ROWS = 600, 5000, 50_000
 _MOST_ROWS_OF_LAST_RESORT, _MOST_LAPACK_ROWS = 150_000, 10_000
-_PROBE_ROWS, _RANKS = 12_000, (500, 1500, 4000)
+_PROBE_ROWS = 12_000
+_FEW_CENTRES, _CENTRES, _MORE_CENTRES = 500, 1500, 2500
 _PASSES = 4  # over the rows, typically
 _GOAL, _ACCEPTABLE = 1e-4, 1e-3
 
@@ -64,7 +65,7 @@ def _few_of_many(
         found = _exact(kernel, X, count, center, seed)
     else:
         features, start, error = _probe(kernel, X, count, center, seed)
-        if error > _GOAL and len(X) <= _MOST_ROWS_OF_LAST_RESORT and whole is None:
+        if error > _ACCEPTABLE and len(X) <= _MOST_ROWS_OF_LAST_RESORT and whole is None:
             found = _exact(kernel, X, count, center, seed)
         else:
             parts = whole or divided(X, len(X), _PASSES * len(X) * features.rank)
@@ -125,25 +126,36 @@ def _approximation(features: Features, X: Array, center: bool) -> Nystrom:
 
 
 def _probe(kernel: Kernel, X: Array, count: int, center: bool, seed: int) -> tuple[Features, Array, float]:
-    """Enough centres, as an exact product on a sample of the rows shows; a start for the axes; and the error."""
-    sample = X[np.random.default_rng([seed, 1]).choice(len(X), min(_PROBE_ROWS, len(X)), replace=False)]
-    for rank in _RANKS:
-        tick(f"trying {rank} centres")
-        features = Features(kernel, choose_centres(X, kernel, rank + count, 0.0, seed)[0])
-        bound = _approximation(features, sample, center)
-        values, axes = bound.axes(2 * count + 10)
-        bound.absorb(bound.scores(axes[:, :count]))
-        better = bound.axes(count)[0]
-        if (error := np.max((better - values[:count]) / (better + 1e-9 * better[0] + 1e-300))) <= _GOAL:
-            break
-    return features, axes[:, values > 0], max(float(error), 0.0)
+    """Enough centres, a start for the axes, and the error: the share of a sample's components outside their span."""
+    rng = np.random.default_rng([seed, 1])
+    sample = X[rng.choice(len(X), min(_PROBE_ROWS, len(X)), replace=False)]
+    features = Features(kernel, choose_centres(X, kernel, _FEW_CENTRES + count, 0.0, seed)[0])
+    bound = _approximation(features, sample, center)
+    bound.absorb(bound.scores(bound.axes(count)[1]))
+    values, axes = bound.axes(2 * count + 10)
+    vectors = bound.scores(axes[:, values > 0]) / np.sqrt(values[values > 0])
+    leading = vectors[:, :count]
+    norms = np.sum(leading * (kernel.gram(sample) @ leading), axis=0)
+
+    def error_of(features: Features) -> float:
+        tick(f"trying {features.rank} centres")
+        missed = norms - np.sum(features.transpose_times(sample, leading) ** 2, axis=0)
+        return float(np.max(missed / (norms + 1e-9 * values[0]), initial=0.0))
+
+    if (error := error_of(features)) > _GOAL:
+        error = error_of(features := Features(kernel, choose_centres(X, kernel, _CENTRES + count, 0.0, seed)[0]))
+    if error > _ACCEPTABLE:
+        # Pivoting has found the outlying rows. In the bulk, rows at random serve as well, and cost nothing to choose.
+        more = X[rng.choice(len(X), min(_MORE_CENTRES, len(X)), replace=False)]
+        error = error_of(features := Features(kernel, np.concatenate([features.centres, more])))
+    return features, features.transpose_times(sample, vectors), error
 
 
 def _streamed(
     features: Features, parts: Parts[Any], start: Array, count: int, center: bool, error: float
 ) -> Components:
     """Within the span of the centres, by passes over the embedded points that keep nothing of them."""
-    kernel, by_centre = features.kernel, features.by_centre(np.eye(features.width))
+    kernel, by_centre = features.kernel, np.pad(features.inverse.T, ((0, 0), (0, features.width - features.rank)))
     centres = kernel.embed(features.centres)
     rows, sums = parts.sum(partial(_kernel_sums, kernel, centres))
     mean_row = sums / rows
@@ -153,7 +165,7 @@ def _streamed(
         return by_centre.T @ parts.sum(partial(_scatter, kernel, centres, weights, center * (mean_row @ weights)))
 
     bound = Nystrom(np.empty((features.width, 0)), scatter, center=False)
-    gain = bound.refine(count, 1e-5, start, np.random.default_rng(0)) if start.size else 0.0
+    gain = bound.refine(count, max(1e-5, error / 10), start, np.random.default_rng(0)) if start.size else 0.0
     values, axes = bound.axes(count)
     weights = by_centre @ (bound.scores(axes) / np.sqrt(np.where(values > 0, values, 1.0)))
     mean = mean_row @ by_centre
