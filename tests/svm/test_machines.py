@@ -17,6 +17,7 @@ from mercer.kernels.leaf import Leaf
 from mercer.models.svm import SVC, SVR, OneClassSVM
 from mercer.models.svm.probability import couple
 from mercer.solvers import machines
+from mercer.solvers.dual import Dual
 
 KERNELS = [
     (RBF(lengthscale=2.0), {"gamma": 1 / 8}),
@@ -160,6 +161,19 @@ def test_large_problems_go_to_low_rank_and_say_so(model, monkeypatch):
     model.fit(X, y)
     assert not model.solver_.exact and "low-rank" in model.summary() and model.duality_gap_ <= 1e-3
     assert np.abs(model.function_(X) - exact).mean() < 0.02 * exact.std()
+
+
+@pytest.mark.parametrize("model", [SVC(C=1), SVR(C=1), OneClassSVM(nu=0.2)], ids=str)
+def test_a_low_rank_start_leads_to_the_same_exact_fit(model, monkeypatch):
+    X, y = wavy(1500)
+    y = y > 0 if isinstance(model, SVC) else y
+    cold = model.set_params(tol=1e-5).fit(X, y).function_(X)
+    total, starts, feasible = model.dual_coef_.sum(), [], Dual.feasible
+    monkeypatch.setattr(Dual, "feasible", lambda dual, near=0.0: starts.append(np.size(near)) or feasible(dual, near))
+    for name, value in {"_QUICK_PAIRS": 100, "SAMPLE": 800, "_START_RANK": 40}.items():
+        monkeypatch.setattr(machines, name, value)
+    np.testing.assert_allclose(model.fit(X, y).function_(X), cold, atol=1e-3 * cold.std())
+    assert model.solver_.exact and starts[-1] == len(X) and model.dual_coef_.sum() == pytest.approx(total, abs=1e-6)
 
 
 def test_a_rank_that_falls_short_is_not_kept(monkeypatch):

@@ -45,9 +45,12 @@ class Dual:
         """With every loss C times as heavy."""
         return replace(self, lower=C * self.lower, upper=C * self.upper, total=C * self.total)
 
-    def feasible(self) -> Array:
-        """A β that meets the constraints, with few entries other than 0."""
-        return np.clip(self.total - (np.cumsum(self.upper) - self.upper), 0.0, self.upper)
+    def feasible(self, near: Array | float = 0.0) -> Array:
+        """A β that meets the constraints, and differs in few entries from one that is within the bounds."""
+        shortfall = self.total - np.sum(near)
+        room = self.upper - near if shortfall >= 0 else near - self.lower
+        moves = np.clip(abs(shortfall) - (np.cumsum(room) - room), 0.0, room)
+        return np.clip(near + np.sign(shortfall) * moves, self.lower, self.upper)
 
     def slopes(self, beta: Array, residuals: Array, near: float = 0.0) -> tuple[Array, Array]:
         """What a unit rise of each coefficient gains, and what a unit fall loses, given `targets` − Kβ.

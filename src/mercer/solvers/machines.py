@@ -24,6 +24,7 @@ SAMPLE = 20_000
 """The rows that stand for a larger problem, in validation and in the check of a low rank."""
 RANKS = (1024, 4096)
 
+_QUICK_PAIRS, _START_RANK = 2e9, 256  # past which the exact solver starts from a low rank
 _SMALL = 300  # points in a fit that compiles nothing
 _POLISHED, _POLISH = 2000, 1e-7  # points in a fit that goes past its tolerance, and by how much
 _SIDE_BY_SIDE = 4000  # rows in a dual that gets one thread
@@ -94,27 +95,31 @@ class Machines:
         return solver.solve(self.tolerance, start, aim)
 
     def _chosen(self, dual: Dual) -> Solution:
-        if self.solver.exact if self.solver else len(dual) <= MOST_EXACT:
+        exact = self.solver.exact if self.solver else len(dual) <= MOST_EXACT
+        if exact and len(dual) ** 2 <= _QUICK_PAIRS:
             return self._exact(dual, aim=_POLISH * self.tolerance if len(self.X) <= _POLISHED else np.inf)
         tick("fitting a sample")
-        sample = dual.subset(slice(SAMPLE))
+        sample = dual.subset(slice(SAMPLE // 8 if exact else SAMPLE))
         pilot = self._exact(sample)
         if isinstance(self.solver, LowRank):
             return self._low_rank(dual, pilot, self.solver.rank or RANKS[0], self.solver.centers)
-        if np.mean(pilot.beta != 0) * len(dual) ** 2 <= MOST_EXACT**2 / 2:  # the cost is rows × support vectors
+        pairs = np.mean(pilot.beta != 0) * len(dual) ** 2  # the exact solver's cost is rows × support vectors
+        exact = exact or pairs <= MOST_EXACT**2 / 2
+        if exact and pairs <= _QUICK_PAIRS:
             return self._exact(dual)
         # Low rank must do as well as the sample's exact fit, on rows outside the sample. One class has no such loss.
-        probes = slice(SAMPLE, 3 * SAMPLE)
+        probes = slice(len(sample), 3 * len(sample))
         fresh = dual.subset(probes)
         to_beat = fresh.loss(fresh.targets - self.values(sample, pilot, fresh.rows))
-        for rank in RANKS:
+        for rank in [_START_RANK] if exact else RANKS[:1] if dual.total else RANKS:
             solution = self._low_rank(dual, pilot, rank)
             as_good = not dual.total and fresh.loss(solution.errors[probes]) <= to_beat
             whole = solution.projection and solution.projection.unexplained < (1e-3 if dual.total else 1e-6)
-            if solution.converged and (as_good or whole):
+            if not exact and solution.converged and (as_good or whole):
                 return solution
-        tick("low rank falls short, so solving exactly")
-        return self._exact(dual)
+        tick("solving exactly")
+        # A fair low-rank fit has put most coefficients on the bounds where they will stay.
+        return self._exact(dual, dual.feasible(solution.beta) if as_good or dual.total else None)
 
     def _low_rank(self, dual: Dual, pilot: Solution, rank: int, centres: Array | None = None) -> Solution:
         X = self.X[dual.rows]
