@@ -4,7 +4,9 @@ import argparse
 import json
 import os
 import sys
+from contextlib import suppress
 from dataclasses import asdict
+from math import inf
 from pathlib import Path
 
 from benchmarks import data
@@ -28,10 +30,25 @@ def run_sweep(options):
     if options.list:
         print("\n".join(f"{name}@{rows}" for name, rows in selected))
         return
-    report.print_machine()
-    results = running.sweep(selected, options.patience, options.one_core)
-    write_json(options.json, [asdict(result) | {"ratio": result.ratio} for result in results])
-    sys.exit(int(ranking.print_ranking(results) > 0))
+
+    def keep(results):
+        write_json(options.json, [asdict(result) | {"ratio": result.ratio} for result in results])
+
+    if options.show:
+        runs = [json.loads(path.read_text()) for path in options.show]
+        latest = {(record["name"], record["rows"]): record for run in runs for record in run["rows"]}
+        results = [running.Result.of(latest[row]) for row in selected if row in latest]
+        report.print_machine(runs[0]["machine"])
+    else:
+        report.print_machine(report.machine())
+        sweep = running.Sweep(options.patience, options.one_core, options.minutes)
+        with suppress(KeyboardInterrupt, TimeoutError):
+            sweep.run(selected, keep)
+        results = sweep.results
+    faults, done = ranking.print_ranking(results), {(result.name, result.rows) for result in results}
+    if missing := [f"{name}@{rows}" for name, rows in selected if (name, rows) not in done]:
+        print(f"Not reached: {' '.join(missing)}")
+    sys.exit(int(bool(faults or missing)))
 
 
 def run_cases(options):
@@ -69,7 +86,9 @@ def run_case(name, rows):
 
 def write_json(path, records):
     if path:
-        path.write_text(json.dumps({"machine": report.machine(), "rows": records}, indent=1))
+        draft = path.with_suffix(".part")  # so that an interruption never leaves half a file
+        draft.write_text(json.dumps({"machine": report.machine(), "rows": records}, indent=1))
+        draft.replace(path)
 
 
 def parse_options():
@@ -84,7 +103,9 @@ def parse_options():
     add = parser.add_argument_group(
         "sweep [JOB@ROWS ...]", "time every feature at several sizes, and rank them"
     ).add_argument
-    add("--patience", type=float, default=3, help="stop a peer at this many times Mercer's time (default: 3)")
+    add("--patience", type=float, default=2.2, help="stop a peer at this many times Mercer's time (%(default)s)")
+    add("--minutes", type=float, default=inf, help="stop after this long, and rank the rows that are done")
+    add("--show", type=Path, action="append", metavar="FILE", help="rank the results of --json again; later files win")
     add("--one-core", action="store_true", help="one thread a side, by processor time: for a busy machine")
     return parser.parse_intermixed_args()
 

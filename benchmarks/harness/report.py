@@ -2,6 +2,7 @@
 
 import os
 import platform
+from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -9,6 +10,7 @@ _COLUMNS = {"Case": 38, "Measure": 36, "Mercer": 9, "Peer": 30, "Ratio": 6, "Tar
 _PACKAGES = "mercer numpy scipy numba scikit-learn gpboost gpytorch torch pykeops celerite2 statsmodels"
 
 
+@cache
 def machine():
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
@@ -23,8 +25,8 @@ def machine():
     } | {name: installed[name] for name in _PACKAGES.split() if name in installed}
 
 
-def print_machine():
-    print(", ".join(f"{key}: {value}" for key, value in machine().items()))
+def print_machine(facts):
+    print(", ".join(f"{key}: {value}" for key, value in facts.items()))
 
 
 def print_table(heading, rows):
@@ -36,7 +38,7 @@ def print_table(heading, rows):
 
 
 def print_heading():
-    print_machine()
+    print_machine(machine())
     print("\nRatio is the peer's figure divided by Mercer's.\n")
     _print_line(*_COLUMNS)
     _print_line(*("-" * width for width in _COLUMNS.values()))

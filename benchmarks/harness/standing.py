@@ -2,15 +2,18 @@
 
 import multiprocessing
 import os
+import signal
 import time
 import traceback
 import warnings
 from contextlib import suppress
+from math import inf
 
 import psutil
 
-REPEAT_SECONDS = 0.2
-LONG_SECONDS = 1.5  # work that takes longer runs once
+REPEAT_SECONDS = 0.1
+LONG_SECONDS = 1  # work that takes longer runs once
+PREPARING_SECONDS = 90
 
 
 class Standing:
@@ -26,27 +29,33 @@ class Standing:
     def __exit__(self, *_):
         self._stop()
 
-    def measure(self, prepare, *args, cap):
+    def measure(self, prepare, *args, cap, deadline=inf):
         """Time the `work` from `work, judge = prepare(*args)`. It gives `seconds`, and `figure` or else `problem`.
 
-        Work that is still running after `cap` seconds is stopped, and has `capped` set.
+        Work that is still running after `cap` seconds is stopped, and has `capped` set. Whatever is still going on
+        at the `deadline`, by `time.monotonic`, raises `TimeoutError`.
         """
         if not self._process:
             self._start()
         try:
             self._pipe.send((prepare, args))
-            while (message := self._pipe.recv()) == "started":
-                start = self._clock()
-                while not self._pipe.poll(0.05):
-                    if self._clock() - start > cap:
-                        self._stop()
-                        return {"seconds": cap, "capped": True}
-                if (message := self._pipe.recv()) != "finished":
-                    break
-            return message
+            message = self._receive(PREPARING_SECONDS, deadline) or {"problem": "took too long to prepare"}
+            if message == "started":
+                message = self._receive(cap, deadline) or {"seconds": cap, "capped": True}
+            return self._receive(inf, deadline) if message == "finished" else message
         except (EOFError, psutil.NoSuchProcess):
             self._stop()
             return {"problem": "crashed"}
+
+    def _receive(self, seconds, deadline):
+        """The next message. If that takes longer, there is none, and the process is stopped."""
+        start = self._clock()
+        while not self._pipe.poll(0.05):
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            if self._clock() - start > seconds:
+                return self._stop()
+        return self._pipe.recv()
 
     def _clock(self):
         return sum(self._process.cpu_times()[:4]) if self._one_core else time.perf_counter()
@@ -68,6 +77,7 @@ class Standing:
 
 
 def _serve(pipe, one_core):
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets Ctrl-C too, and stops this process
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # some peers print from C
     warnings.simplefilter("ignore")
     with suppress(EOFError):
@@ -82,15 +92,16 @@ def _serve(pipe, one_core):
 
 
 def _time(work, judge, pipe, clock):
-    from numba.core.event import install_recorder
+    from numba.core.event import install_timer
 
     pipe.send("started")
-    with install_recorder("numba:compile") as compiled:
+    compiling = []
+    with install_timer("numba:compile", compiling.append):
         start = clock()
         outcome = work()
         best = clock() - start
     pipe.send("finished")
-    if best < LONG_SECONDS or compiled.buffer:
+    if best < LONG_SECONDS or sum(compiling) > best / 20:
         spent = 0.0
         while spent < REPEAT_SECONDS:
             start = clock()

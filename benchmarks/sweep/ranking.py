@@ -17,10 +17,8 @@ def print_ranking(results):
     print_table(["Job", "Ratio", "Mercer", "Peer", "Measure", "Mercer's", "Peer's"], map(_cells, ranked))
 
     print("\nGrowth of Mercer's time. Steps in bold grow faster than the job needs.\n")
-    steps = {
-        name: list(pairwise(result for result in group if result.ran))
-        for name, group in groupby(results, lambda result: result.name)
-    }
+    by_job = sorted((result for result in results if result.ran), key=lambda result: (result.name, result.rows))
+    steps = {name: list(pairwise(group)) for name, group in groupby(by_job, lambda result: result.name)}
     print_table(
         ["Job", "Needs", "Steps"],
         (
@@ -48,7 +46,8 @@ def _cells(result):
         return [result.label, "**failed**", ours.get("problem") or _time(ours), "", "", "", ""]
     if not result.fastest:
         reasons = "; ".join(f"{library} {found['problem']}" for library, found in result.peers.items())
-        return [result.label, "", _time(ours), reasons or "none does this", measure, f"{ours['figure']:.4g}", ""]
+        absent = "not reached" if len(all_jobs()[result.name].sides) > 1 else "none does this"
+        return [result.label, "", _time(ours), reasons or absent, measure, f"{ours['figure']:.4g}", ""]
     peer = result.peers[result.fastest]
     ratio = f"{'> ' * ('capped' in peer)}{result.ratio:,.{2 if result.ratio < 10 else 0}f}"
     figures = [f"{side['figure']:.4g}" if "figure" in side else "" for side in (ours, peer)]

@@ -1,15 +1,19 @@
-"""Run the sweep a library at a time: Mercer first, as its time says how long a peer is worth waiting for."""
+"""Run the sweep from the smallest size up. Mercer goes first, as its time says how long a peer is worth waiting for."""
 
 import json
 import os
 import sys
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import groupby, product
+from time import monotonic
 
 from benchmarks.harness.sides import settings
 from benchmarks.harness.standing import Standing
 from benchmarks.sweep.registry import MERCER, all_jobs, job_modules, prepare
 
-MERCER_CAP, LEAST_CAP, MOST_CAP = 100, 3, 40  # seconds
+MERCER_CAP, LEAST_CAP, MOST_CAP = 100, 2, 30  # seconds
+LARGE = 10_000  # rows
 
 
 @dataclass
@@ -18,6 +22,10 @@ class Result:
     rows: int
     ours: dict
     peers: dict[str, dict] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, record):
+        return cls(record["name"], record["rows"], record["ours"], record["peers"])
 
     @property
     def label(self):
@@ -38,57 +46,68 @@ class Result:
         return "figure" in self.ours
 
 
-def sweep(selected, patience, one_core):
-    """A result for each (name, rows). A peer gets `patience` times Mercer's time, within the caps."""
-    if one_core:
-        limits = [f"{pool}_NUM_THREADS" for pool in ("OMP", "OPENBLAS", "MKL", "RAYON")]
-        os.environ.update(dict.fromkeys([*limits, "LOKY_MAX_CPU_COUNT"], "1"))
-    with Standing(job_modules(), one_core) as process:
-        results = [Result(name, rows, _measure(process, name, MERCER, rows, MERCER_CAP)) for name, rows in selected]
-    for library in dict.fromkeys(library for name, _ in selected for library in all_jobs()[name].sides):
-        if library != MERCER:
-            with Standing(job_modules(), one_core) as process:
-                _race(process, library, results, patience, one_core)
-    return results
+class Sweep:
+    """A peer gets `patience` times Mercer's time, within the caps. `results` grows as the work is done."""
 
+    def __init__(self, patience, one_core, minutes):
+        self.results, self._stopped = [], {}
+        self._patience, self._one_core, self._deadline = patience, one_core, monotonic() + 60 * minutes
+        if one_core:
+            limits = [f"{pool}_NUM_THREADS" for pool in ("OMP", "OPENBLAS", "MKL", "RAYON")]
+            os.environ.update(dict.fromkeys([*limits, "LOKY_MAX_CPU_COUNT"], "1"))
 
-def _race(process, library, results, patience, one_core):
-    stopped = {}
-    for result in results:
+    def run(self, selected, keep):
+        """Measure each (name, rows), and `keep(results)` after each side. Raises `TimeoutError` when time is up."""
+        libraries = dict.fromkeys(library for name, _ in selected for library in all_jobs()[name].sides)
+        with ExitStack() as stack:
+            self._processes = {one: stack.enter_context(Standing(job_modules(), self._one_core)) for one in libraries}
+            for _, stage in groupby(sorted(selected, key=_stage), _stage):
+                first = len(self.results)
+                for name, rows in stage:
+                    self.results.append(Result(name, rows, self._measure(name, MERCER, rows, MERCER_CAP)))
+                    keep(self.results)
+                for library, result in product(libraries, self.results[first:]):
+                    if library != MERCER and library in all_jobs()[result.name].sides and result.ran:
+                        result.peers[library] = self._race(library, result)
+                        keep(self.results)
+
+    def _race(self, library, result):
         name, rows = result.name, result.rows
-        if not (side := all_jobs()[name].sides.get(library)) or not result.ran:
-            continue
-        cap = min(max(patience * result.ours["seconds"], LEAST_CAP), MOST_CAP)
+        if rows > (most := all_jobs()[name].sides[library].most_rows):
+            return {"problem": f"cannot do more than {most:,} rows"}
+        if rows > LARGE and (name, library) in self._stopped:
+            return {"problem": f"was already stopped at {self._stopped[name, library]:,} rows"}
+        cap = min(max(self._patience * result.ours["seconds"], LEAST_CAP), MOST_CAP)
         if result.fastest:  # there is no use in waiting for the second best
             cap = min(cap, max(result.peers[result.fastest]["seconds"], LEAST_CAP))
-        if rows > side.most_rows:
-            found = {"problem": f"cannot do more than {side.most_rows:,} rows"}
-        elif name in stopped and rows >= 100_000:
-            found = {"problem": f"was already stopped at {stopped[name]:,} rows"}
-        else:
-            found = _kept_or_measured(process, name, library, rows, cap, one_core)
-        if "capped" in found:
-            stopped[name] = rows
-        result.peers[library] = found
+        if "capped" in (found := self._kept_or_measured(name, library, rows, cap)):
+            self._stopped[name, library] = rows
+        return found
+
+    def _kept_or_measured(self, name, library, rows, cap):
+        kept = (
+            settings.keep_peers and settings.keep_peers / f"{name}@{rows}-{library}{'-one-core' * self._one_core}.json"
+        )
+        if kept and kept.exists():
+            found = json.loads(kept.read_text())
+            if "capped" not in found or found["seconds"] >= 0.7 * cap or settings.mercer_only:
+                return found
+        if settings.mercer_only:
+            return {"problem": "was left out"}
+        found = self._measure(name, library, rows, cap)
+        if kept and "seconds" in found:
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            kept.write_text(json.dumps(found))
+        return found
+
+    def _measure(self, name, library, rows, cap):
+        found = self._processes[library].measure(prepare, name, library, rows, cap=cap, deadline=self._deadline)
+        outcome = found.get("problem") or f"{'more than ' * ('capped' in found)}{found['seconds']:.3g} s"
+        print(f"{name}@{rows}, {library}: {outcome}", file=sys.stderr, flush=True)
+        return found
 
 
-def _kept_or_measured(process, name, library, rows, cap, one_core):
-    kept = settings.keep_peers and settings.keep_peers / f"{name}@{rows}-{library}{'-one-core' * one_core}.json"
-    if kept and kept.exists():
-        found = json.loads(kept.read_text())
-        if "capped" not in found or found["seconds"] >= 0.7 * cap or settings.mercer_only:
-            return found
-    if settings.mercer_only:
-        return {"problem": "was left out"}
-    found = _measure(process, name, library, rows, cap)
-    if kept and "seconds" in found:
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        kept.write_text(json.dumps(found))
-    return found
-
-
-def _measure(process, name, library, rows, cap):
-    found = process.measure(prepare, name, library, rows, cap=cap)
-    outcome = found.get("problem") or f"{'more than ' * ('capped' in found)}{found['seconds']:.3g} s"
-    print(f"{name}@{rows}, {library}: {outcome}", file=sys.stderr, flush=True)
-    return found
+def _stage(row):
+    """Rows of one stage run a library at a time. Large ones run one by one, those that may take a minute last."""
+    name, rows = row
+    return (0, rows) if rows <= LARGE else (1, rows > 100_000 and 100_000 in all_jobs()[name].sizes, rows, name)
