@@ -71,9 +71,9 @@ class FittedGP(Estimator):
 
     @cached_property
     def _alternatives(self) -> list[tuple[float, Posterior]]:
-        sites = self._posterior.sites
+        sites, solver = self._posterior.sites, self.solver_ if self.solver_.exact else Dense()
         return [
-            (weight, Posterior.steadily(sites, kernel.bind(self.schema_, sites.X), noise, Dense(), self._seed))
+            (weight, Posterior.steadily(sites, kernel.bind(self.schema_, sites.X), noise, solver, self._seed))
             for weight, kernel, noise in self._parameters.draws
         ]
 
