@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from math import gamma, isqrt
 from typing import Any, NamedTuple
 
@@ -131,17 +131,7 @@ class Torus(Box, Manifold):
 
     def wave_numbers(self, count: int) -> Array:
         """The turns along each column of the first eigenfunctions: the constant, then cosines and sines in pairs."""
-        ball = np.pi ** (self.dimension / 2) / gamma(self.dimension / 2 + 1)
-        reach = min((count / (ball * self.measure)) ** (1 / self.dimension), count / (2 * self.sides.max()))
-        while True:
-            numbers = tensor_points([np.arange(-most, most + 1) for most in (reach * self.sides).astype(int)])
-            numbers = numbers[len(numbers) // 2 :]  # one of each pair ±k, with 0 first
-            sizes = np.linalg.norm(numbers / self.sides, axis=1)
-            if np.sum(sizes < reach * (1 - 1e-9)) > count // 2:
-                order = np.argsort(sizes, kind="stable")
-                kept = order[sizes[order] <= sizes[order[count // 2]] * (1 + 1e-12)]
-                return np.repeat(numbers[kept], 2, axis=0)[1:]
-            reach *= 1.2
+        return _wave_numbers(tuple(self.sides), count)
 
     def _angles(self, X: Array) -> Array:
         require_width(self, X, (self.dimension,), f"{self.dimension} number{'s' * (self.dimension > 1)}")
@@ -161,6 +151,23 @@ class Circle(Torus):
 
     def __init__(self, period: float = 2 * np.pi) -> None:
         super().__init__(period)
+
+
+@lru_cache(maxsize=16)
+def _wave_numbers(periods: tuple[float, ...], count: int) -> Array:
+    """A kernel asks again for each length scale that it tries."""
+    sides = np.array(periods)
+    ball = np.pi ** (len(sides) / 2) / gamma(len(sides) / 2 + 1)
+    reach = min((count / (ball * sides.prod())) ** (1 / len(sides)), count / (2 * sides.max()))
+    while True:
+        numbers = tensor_points([np.arange(-most, most + 1) for most in (reach * sides).astype(int)])
+        numbers = numbers[len(numbers) // 2 :]  # one of each pair ±k, with 0 first
+        sizes = np.linalg.norm(numbers / sides, axis=1)
+        if np.sum(sizes < reach * (1 - 1e-9)) > count // 2:
+            order = np.argsort(sizes, kind="stable")
+            kept = order[sizes[order] <= sizes[order[count // 2]] * (1 + 1e-12)]
+            return np.repeat(numbers[kept], 2, axis=0)[1:]
+        reach *= 1.2
 
 
 def _in_pieces(functions: Rule, X: Array) -> Array:

@@ -5,7 +5,7 @@ are row-major here and column-major there, which each wrapper allows for.
 """
 
 import ctypes
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from scipy import LowLevelCallable
@@ -31,25 +31,27 @@ def _routine(name: str) -> Any:
     return ctypes.CFUNCTYPE(None)(address(name))
 
 
+@lru_cache(maxsize=4096, typed=True)
+def _reference(number: float) -> Any:
+    """Routines only read these, so calls can share them."""
+    return ctypes.byref(ctypes.c_int(number) if isinstance(number, int) else ctypes.c_double(number))
+
+
 def _call(name: str, *arguments: Any) -> None:
     """Pass letters, integers and floats by reference, and each matrix as a pointer and its row stride."""
     passed: list[Any] = []
     for argument in arguments:
         if isinstance(argument, bytes):
             passed.append(argument)
+        elif isinstance(argument, (int, float)):
+            passed.append(_reference(argument))
         elif isinstance(argument, ctypes.c_int):
             passed.append(ctypes.byref(argument))
-        elif isinstance(argument, int | float):
-            number = ctypes.c_int(argument) if isinstance(argument, int) else ctypes.c_double(argument)
-            passed.append(ctypes.byref(number))
         else:
-            if argument.dtype != float or (argument.size > len(argument) and argument.strides[1] != 8):
+            (rows, columns), (down, across) = argument.shape, argument.strides
+            if argument.dtype != float or (rows and columns > 1 and across != 8):
                 raise TypeError("BLAS needs float64 matrices with contiguous rows.")
-            stride = max(argument.strides[0] // 8, argument.shape[1], 1)
-            passed += [
-                ctypes.c_void_p(argument.__array_interface__["data"][0]),
-                ctypes.byref(ctypes.c_int(stride)),
-            ]
+            passed += ctypes.c_void_p(argument.ctypes.data), _reference(max(down // 8, columns, 1))
     _routine(name)(*passed)
 
 

@@ -26,17 +26,17 @@ class Cholesky:
             blas.subtract_product(matrix[rows, column], matrix[rows, done], matrix[column, done])
             blas.divide_rows(matrix[rows, column], matrix[column, column])
             if rows.start == column.stop:  # the next pivot is ready, and need not wait for the other rows
+                blas.subtract_square(matrix[rows, rows], matrix[rows, : rows.start])
                 pivot(rows)
 
         def pivot(rows: slice) -> None:
-            blas.subtract_square(matrix[rows, rows], matrix[rows, : rows.start])
             if not blas.factorise(matrix[rows, rows]):
                 raise np.linalg.LinAlgError("The matrix is not positive definite.")
 
         with own_threads():
             for first in self._blocks[:1]:
                 pivot(first)
-            for at, column in enumerate(self._blocks):
+            for at, column in enumerate(self._blocks[:-1]):
                 thread_map(lambda rows, column=column: finish(rows, column), self._blocks[at + 1 :])  # type: ignore[misc]
 
     @property
