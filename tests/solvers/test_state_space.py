@@ -276,9 +276,9 @@ def test_information_from_runs_of_a_long_series_is_near_the_whole(lengthscale, m
     sites = series(np.sort(rng.uniform(0, 20_000, 20_000)), rng.normal(size=20_000))
     kernel = bound(Matern(lengthscale=Learn(lengthscale)), sites.X).guess(Clues(sites.X, sites.targets[:, 0]), 1.0)[0]
     factor = factor_of(StateSpace(), sites, kernel, 1.0)
-    whole = factor.information(np.eye(1))
-    monkeypatch.setattr(state_space, "_INFORMATION_SITES", 4096)
-    assert_allclose(factor.information(np.eye(1)).diagonal(), whole.diagonal(), rtol=0.15)
+    from_runs = factor.information(np.eye(1))
+    monkeypatch.setattr(state_space, "_INFORMATION_SITES", len(sites))
+    assert_allclose(from_runs.diagonal(), factor.information(np.eye(1)).diagonal(), rtol=0.15)
 
 
 def test_a_regressor_learns_what_it_does_with_the_dense_solver():

@@ -159,15 +159,18 @@ class Learner:
     ) -> tuple[Minimum[Evaluation], Stage]:
         """Descend, and again with new neighbours for as long as the learned metric changes them much."""
         for replans in range(3, -1, -1):
-            found = self.descend(coordinates, stage, start, _FINEST if self._is_whole(stage) else ROUGH)
+            start = _near(self.evidence(coordinates, stage), start) if isinstance(start, np.ndarray) else start
+            last = start is not None and self._is_last(stage, start) and start.size <= _AMPLE_SITES
+            found = self.descend(coordinates, stage, start, _FINEST if last else ROUGH)
             at, start = found.point, found.point.theta
             if stage.solver.exact or not replans or _distortion(stage.kernel, at.kernel, self.sites.X) < 0.3:
                 break
             stage = self.stage(stage.solver, at.kernel, at.noise, stage.budget)
         return found, stage
 
-    def _is_whole(self, stage: Stage) -> bool:
-        return stage.solver.exact and len(self.sites) <= stage.budget and not self.cautious
+    def _is_last(self, stage: Stage, at: Evaluation) -> bool:
+        """Whether no polish follows. Among very many sites, a rough descent leaves far less than the sampling error."""
+        return stage.solver.exact and at.size == len(self.sites) and (not self.cautious or at.size > _AMPLE_SITES)
 
     def sharpen(self, found: Minimum[Evaluation], stage: Stage) -> tuple[Minimum[Evaluation], Stage]:
         """Go on with a low-rank part, where neighbours alone cannot average the noise or surround a point."""
@@ -182,8 +185,7 @@ class Learner:
         return self.settle(at.evidence.coordinates, sharper, at.theta)
 
     def polish(self, found: Minimum[Evaluation], stage: Stage) -> Minimum[Evaluation]:
-        # An exact solver that took all of very many sites has left far less than the sampling error.
-        if self._is_whole(stage) or (stage.solver.exact and found.point.size == len(self.sites) > _AMPLE_SITES):
+        if self._is_last(stage, found.point):
             return found
         tick("polishing the parameters")
         at = found.point

@@ -21,6 +21,7 @@ from mercer.solvers.weight_space import SparsePrecision, WeightSpace
 
 # The most sites for the dense solver: for many evaluations; for a few; and for one, where products are slow.
 _SMALL, _MEDIUM, _LARGE = 1000, 2500, 6000
+_SHORT_SERIES = 300  # sites, up to which the dense solver needs no compiled loop
 _PROBES, _MANY_NEIGHBORS = 128, 120
 # An excess in log predictive variance of 0.01 is an error in the mean of 0.1 sd.
 _EXCESS = 0.01
@@ -53,7 +54,7 @@ def _exact(sites: Sites, kernel: Kernel, most: float) -> Solver | None:
         return SparsePrecision()
     if priors and len(sites) > _SMALL and sum(prior.size for prior in priors) < min(len(sites), _LARGE):
         return WeightSpace()
-    if len(sites) > _SMALL and StateSpace.suits(kernel):
+    if len(sites) > _SHORT_SERIES and StateSpace.suits(kernel):
         return StateSpace()
     # Where features outnumber the sites, neighbours would save little and cost a long inner product for each pair.
     return Dense() if len(sites) <= (max(most, _LARGE) if priors else most) else None

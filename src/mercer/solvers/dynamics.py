@@ -6,7 +6,7 @@ terms e⁻ˣ xᵏ/k! of the scaled gap, so that no entry is a small difference o
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from math import comb
 from typing import NamedTuple
 
@@ -53,18 +53,24 @@ class Dynamics:
     def __init__(self, processes: Sequence[Process]) -> None:
         self.processes = tuple(processes)
         *self._starts, self.size = np.cumsum([0, *(process.size for process in processes)]).tolist()
-        summing = np.eye(self.size)
-        summing[0, self._starts] = 1.0
-        self._separating = 2 * np.eye(self.size) - summing
-        self._values: list[Steps] = []
-        self._slopes: list[Steps] = []
-        self._turns: list[Steps] = []
-        for process, start in zip(processes, self._starts, strict=True):
-            own = slice(start, start + process.size)
-            into, back = summing[:, own], self._separating[own]
-            for tables, unit in zip((self._values, self._slopes, self._turns), _tables(process), strict=True):
-                tables.append(Steps(into @ unit.moves @ back, process.variance * into @ unit.shocks @ into.T))
+        self._summing = np.eye(self.size)
+        self._summing[0, self._starts] = 1.0
+        self._separating = 2 * np.eye(self.size) - self._summing
+        self._values = self._placed(0)
         self._tables = Steps(*map(np.concatenate, zip(*self._values, strict=True)))
+
+    def _placed(self, kind: int) -> list[Steps]:
+        """One kind of each process's `_tables`, as they act on the whole state."""
+        placed = []
+        for process, start in zip(self.processes, self._starts, strict=True):
+            own, unit = slice(start, start + process.size), _tables(process.order, bool(process.frequency))[kind]
+            into, back = self._summing[:, own], self._separating[own]
+            placed.append(Steps(into @ unit.moves @ back, process.variance * into @ unit.shocks @ into.T))
+        return placed
+
+    @cached_property
+    def _derivatives(self) -> tuple[list[Steps], list[Steps]]:
+        return self._placed(1), self._placed(2)
 
     def reader(self, processes: Sequence[Process]) -> Array:
         """The vector that takes the sum of some of the processes out of the state."""
@@ -99,9 +105,10 @@ class Dynamics:
         gradient = np.zeros((len(self.processes), 3))
         for kind, (rows, weight) in enumerate(zip(terms, weights, strict=True)):
             moments = rows @ weight.reshape(len(weight), -1)
-            for row, values, slopes, turns in zip(gradient, self._values, self._slopes, self._turns, strict=True):
+            for row, values, slopes, turns in zip(gradient, self._values, *self._derivatives, strict=True):
                 own, moments = moments[: len(values[kind])], moments[len(values[kind]) :]
                 row += kind * np.vdot(own, values[kind]), np.vdot(own, slopes[kind]), np.vdot(own, turns[kind])
+        gradient[:, 2] *= [process.frequency / process.rate for process in self.processes]
         return gradient.ravel()
 
 
@@ -122,10 +129,12 @@ def _turning_terms(process: Process, gaps: Array, cosines: Array, sines: Array) 
     cosines *= np.cos(angles)
 
 
-def _tables(process: Process) -> tuple[Steps, Steps, Steps]:
-    """The matrices that go with its terms at variance 1, and those for derivatives in log rate and log frequency."""
-    values, slopes = _unit_tables(process.order)
-    if not process.frequency:
+@cache
+def _tables(order: int, turning: bool) -> tuple[Steps, Steps, Steps]:
+    """The matrices that go with a process's terms at variance 1, and those for derivatives in log rate and in
+    frequency / rate."""
+    values, slopes = _unit_tables(order)
+    if not turning:
         return values, slopes, Steps(*map(np.zeros_like, values))
 
     def paired(unit: Steps, start: Array) -> Steps:
@@ -133,12 +142,11 @@ def _tables(process: Process) -> tuple[Steps, Steps, Steps]:
         return Steps(moves, np.kron(np.eye(2), unit.shocks))
 
     # The derivative is a quarter turn further and grows with the gap, and x times term k − 1 is k times term k.
-    later = np.arange(process.order + 1)[:, None, None] * np.roll(values.moves, 1, axis=0)
-    turns = Steps(process.frequency / process.rate * later, np.zeros_like(values.shocks))
+    later = np.arange(order + 1)[:, None, None] * np.roll(values.moves, 1, axis=0)
+    turns = Steps(later, np.zeros_like(values.shocks))
     return paired(values, np.eye(2)), paired(slopes, np.eye(2)), paired(turns, _QUARTER_TURN)
 
 
-@cache
 def _unit_tables(order: int) -> tuple[Steps, Steps]:
     """The matrices that go with the Poisson terms, at variance 1, and those that give derivatives in log rate.
 

@@ -22,7 +22,7 @@ from mercer.solvers.smoother import Smoothed, Smoother
 
 _MOST_FEATURES = 200
 _SITES_PER_ROW = 8  # of a budget; they cost well under what a row of a Vecchia approximation does
-_INFORMATION_RUNS, _INFORMATION_SITES = 16, 2**16
+_INFORMATION_RUNS, _INFORMATION_SITES, _LENGTHS_IN_A_RUN = 8, 2048, 10
 _STEP = 1e-3  # in a logarithm, for the information
 _POINTS_AT_ONCE = 2**24  # counting each once per column
 
@@ -199,13 +199,14 @@ class StateSpaceFactor(Factor):
 
     def _typical_sites(self) -> Sites:
         """Runs of sites that stand for the rest, if each far outlasts the longest length scale; or else all sites."""
-        ordered = self.series.ordered
-        if len(ordered) < 2 * _INFORMATION_SITES:
-            return ordered
-        runs = _runs(len(ordered), _INFORMATION_SITES, _INFORMATION_RUNS)
-        duration = np.median(np.diff(self.series.times[1 + runs[:, [0, -1]]]))
-        brief = all(process.rate * duration > 4 for process in self._form.processes)
-        return ordered.subset(runs.ravel()) if brief else ordered
+        ordered, count = self.series.ordered, _INFORMATION_SITES
+        while 2 * count <= len(ordered):
+            runs = _runs(len(ordered), count, _INFORMATION_RUNS)
+            duration = np.median(np.diff(self.series.times[1 + runs[:, [0, -1]]]))
+            if all(process.rate * duration > _LENGTHS_IN_A_RUN for process in self._form.processes):
+                return ordered.subset(runs.ravel())
+            count *= 4
+        return ordered
 
     def _feature_information(self) -> Array:
         """½ trace(C⁻¹ ∂C C⁻¹ ∂C), where ∂C = ∂Φ Φᵀ + Φ ∂Φᵀ."""
