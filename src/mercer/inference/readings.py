@@ -100,9 +100,10 @@ class Judgement:
         on_trend, solved = root @ basis, root @ self._fit.residual
         weights = root @ root.T - on_trend @ on_trend.T - np.outer(solved, solved)
         gradient, pushed = np.empty(len(self.theta)), np.empty((len(self.theta), len(solved)))
+        here = evidence.covariance(self.theta)
         for at, step in list(enumerate(_STEP * np.eye(len(self.theta))))[::-1]:  # the noises first, which reuse K
             tick()
-            change = (evidence.covariance(self.theta + step) - evidence.covariance(self.theta - step)) / (2 * _STEP)
+            change = (evidence.covariance(self.theta + step) - here) / _STEP
             gradient[at], pushed[at] = np.vdot(weights, change) / 2, change @ solved @ root
         pushed -= pushed @ basis @ basis.T
         priors = (part.prior_derivatives(own) for part, own in evidence.split(self.theta))
