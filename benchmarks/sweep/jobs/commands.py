@@ -143,7 +143,7 @@ def mapping(predict):
 
 
 def celerite_forecast(_):
-    """It is told the period, which the command has to find."""
+    """It is told the kernel and the period, and gives no sds."""
     X, z = read()
     ahead = X[-1] + np.linspace(0, np.ptp(X) / 5, len(X) // 5)[:, None]
     write(x=ahead[:, 0], mean=peers.celerite(damped_tone, [1, 20, 0.2, 0.01]).run(Split(X, z, ahead, None)))
@@ -204,8 +204,10 @@ job(
     Side("GPBoost", mapping(lambda cells: peers.gpboost_predict(gpboost_fit(), cells))),
     sizes=SMALL,
 )
-forecast = command("forecast in.csv --target z --inputs x -o out.csv"), Side("celerite2", celerite_forecast)
-job("command-forecast", written(data.series), column("mean"), *forecast, sizes=SMALL)
+series, FORECAST = written(data.series), "forecast in.csv --target z --inputs x -o out.csv"
+told = command(f"{FORECAST} --kernel Matern()+Matern(nu=0.5)*Cosine(period=12)")
+job("command-forecast", series, column("mean"), told, Side("celerite2", celerite_forecast), sizes=SMALL)
+job("command-forecast-any-season", series, column("mean"), command(FORECAST), sizes=SMALL)
 simulate = command("simulate --kernel Matern(lengthscale=0.2) --at in.csv --inputs x,y -o out.csv")
 job("command-simulate", sites, column("draw"), simulate, gstools(gstools_simulate), sizes=SMALL)
 pca = command("pca in.csv --inputs x,y --kernel RBF(lengthscale=1) -o out.csv"), sklearn(sklearn_pca, DENSE_ROWS)

@@ -21,6 +21,11 @@ def gp(kernel=None, **settings):
     return with_sd(lambda p: GPRegressor(kernel, **settings))
 
 
+def means(kernel):
+    """Beside a peer that gives no sds."""
+    return predicted(lambda p: GPRegressor(kernel))
+
+
 def matern(nu=1.5, **settings):
     return kernels.Matern(nu=nu, anisotropy="none", **settings)
 
@@ -73,7 +78,7 @@ seasons = sklearn_gp(
 seasonal = kernels.Matern() + kernels.RBF() * kernels.Periodic(period=12)
 job("gp-seasonal", data.series, rmse, gp(seasonal), seasons, sizes=SQUARE)
 celerite_matern = celerite(lambda terms, sd, length: terms.Matern32Term(sigma=sd, rho=length), [1, 10])
-job("gp-series", data.series, rmse, gp(kernels.Matern()), celerite_matern)
+job("gp-series", data.series, rmse, means(kernels.Matern()), celerite_matern)
 
 
 def damped_tone(terms, sd, length, tone_variance, decay):
@@ -81,7 +86,7 @@ def damped_tone(terms, sd, length, tone_variance, decay):
 
 
 tone = kernels.Matern() + kernels.Matern(nu=0.5) * kernels.Cosine(period=12)
-job("gp-series-composite", data.series, rmse, gp(tone), celerite(damped_tone, [1, 20, 0.2, 0.01]))
+job("gp-series-composite", data.series, rmse, means(tone), celerite(damped_tone, [1, 20, 0.2, 0.01]))
 
 # Other likelihoods
 poisson, student = gp(matern(), likelihood=likelihoods.Poisson()), gp(matern(), likelihood=likelihoods.StudentT())
