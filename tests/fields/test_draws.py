@@ -83,6 +83,7 @@ def test_one_draw_with_a_long_range_has_no_stripes():
         (Matern(nu=0.5, lengthscale=0.3) + 2.0 * Linear() + Constant(), 50, "dense", 0.0),
         (2.0 * (Periodic(period=0.4) + Matern()) ** 2, 50, "dense", 0.0),
         (RBF(lengthscale=0.4), 4100, "rank", 0.0),
+        (Matern(nu=2.5, lengthscale=1.5), 4100, "rank", 0.0),
         (Matern(nu=0.5, lengthscale=0.2, variance=3.0), 4100, "Vecchia", 0.06),
     ],
     ids=str,

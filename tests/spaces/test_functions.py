@@ -97,6 +97,17 @@ def test_a_gaussian_has_known_integrals():
     assert H.representer(Integral(stats.norm())).norm() ** 2 == pytest.approx(3**-0.5)
 
 
+@pytest.mark.parametrize(
+    "kernel",
+    [RBF(lengthscale=[0.5, 2.0], variance=3.0), RBF(lengthscale=0.7, columns="b"), RBF(lengthscale=np.eye(2) + 0.3)],
+    ids=str,
+)
+def test_a_gaussians_integral_over_a_box_is_what_quadrature_gives(kernel):
+    f = RKHS(kernel).function(pd.DataFrame(5 + normal(9, 2), columns=["a", "b"]), normal(9, 2, seed=1))
+    by_quadrature = Box((4, 5.5), (3, 6)).integrate(f.at)
+    np.testing.assert_allclose(f.integral(Box(b=(3, 6), a=(4, 5.5))), by_quadrature, rtol=1e-8)
+
+
 def test_functions_add_and_scale_and_an_offset_stays_out_of_norms():
     X, new = normal(2, 8, 2)
     plain = RKHS(RBF()).function(X, normal(8, 2, seed=1))

@@ -88,6 +88,14 @@ def test_powers_vanish_in_l2_but_not_at_one():
 WIDE = Interval(2, 5)
 
 
+@pytest.mark.parametrize("make", [Fourier, Legendre])
+@pytest.mark.parametrize("size", [1, 2, 64, 65])
+def test_a_reconstruction_is_the_sum_of_its_terms(make, size, rng):
+    basis, at, complex_ones = make(WIDE, size), rng.uniform(2, 5, 50), rng.standard_normal((size, 2)) @ [1, 1j]
+    for coordinates in (complex_ones, complex_ones.real):
+        np.testing.assert_allclose(basis.reconstruct(coordinates)(at), basis(at) @ coordinates, atol=1e-11)
+
+
 @pytest.mark.parametrize(
     "make", [Fourier, Legendre, Wavelets, lambda *given: Wavelets(*given, "db3")], ids=["sin", "poly", "haar", "db3"]
 )

@@ -93,4 +93,7 @@ def named_axes(kind: str, axes: tuple[Any, ...], named: dict[str, Any]) -> tuple
 
 def tensor_points(axes: list[Array]) -> Array:
     """Every combination of one value from each axis, with the last changing fastest."""
-    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
+    points = np.empty((*map(len, axes), len(axes)), np.result_type(*axes))
+    for column, axis in enumerate(axes):
+        points[..., column] = axis.reshape(-1, *[1] * (len(axes) - 1 - column))
+    return points.reshape(-1, len(axes))

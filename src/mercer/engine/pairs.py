@@ -104,6 +104,12 @@ class Diagonal(Pairs):
     def width(self) -> int:
         return self.points.shape[1]
 
+    def squared_distances(self, first: int | None = None) -> Array:
+        return np.zeros(self.shape, self.points.dtype)
+
+    def inner_products(self) -> Array:
+        return np.einsum("ij,ij->i", self.points, self.points)[None]
+
 
 def take(points: Any, rows: slice | Array) -> Any:
     """Some rows of embedded points."""

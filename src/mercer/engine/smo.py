@@ -46,7 +46,7 @@ def optimise_pairs(
 ) -> int:
     """Improve `beta` in place until no pair violates optimality by `tolerance`. Returns the steps, at most `most`."""
     global _numpy_steps_left
-    in_numpy = small and _numpy_steps_left > 0 and not _steps.signatures  # type: ignore[attr-defined]
+    in_numpy = small and _numpy_steps_left > 0 and not _steps.overloads  # type: ignore[attr-defined]
     table = aligned((5, len(beta) if in_numpy else padded(len(beta))), block.dtype)
     table[:] = [[0.0], [-np.inf], [np.inf], [0.0], [0.0]]
     table[_RESIDUAL, : len(beta)], table[_DIAGONAL, : len(beta)] = residuals, block.diagonal()

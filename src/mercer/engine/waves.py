@@ -41,8 +41,11 @@ def _filler(X: Array, frequencies: Array) -> Callable[[slice, float, Array], Non
 
 
 def _plain(turns: Array, scale: float, out: Array) -> None:
-    angles = 2 * np.pi * (turns - np.rint(turns))
-    out[...] = scale * np.hstack([np.cos(angles), np.sin(angles)])
+    """Both follow from the tangent of half the angle, which NumPy computes faster than either."""
+    tangents = np.tan(np.pi * (turns - np.rint(turns)))
+    doubled = 2 * scale / (1 + tangents**2)
+    np.subtract(doubled, scale, out=out[:, : turns.shape[1]])
+    np.multiply(doubled, tangents, out=out[:, turns.shape[1] :])
 
 
 @compiled

@@ -23,7 +23,7 @@ EXACT = 1e-8
 """The largest error in a covariance, as a share of the variance, that counts as rounding."""
 
 _NUMBERS_AT_ONCE, _POINTS_AT_ONCE = 1 << 24, 1 << 14
-_MOST_CENTRES, _LOW_RANK_ERROR = 1500, 1e-6
+_FIRST_CENTRES, _MOST_CENTRES, _LOW_RANK_ERROR = 200, 1500, 1e-6
 _NEIGHBORS, _MOST_PAIRS, _PROBES = (30, 60, 120), 4e9, 16
 _GOAL = 0.02
 
@@ -159,18 +159,27 @@ class VecchiaRoot(Root):
 def approximate(kernel: Kernel, X: Array) -> Sampler:
     """For more distinct points than a dense matrix can take: the cheapest method that is measured to be accurate."""
     tick("trying a low rank")
-    if (low_rank := LowRankRoot(kernel, X)).error <= _LOW_RANK_ERROR:
+    low_rank = LowRankRoot(kernel, X) if _may_have_low_rank(kernel, X) else None
+    if low_rank and low_rank.error <= _LOW_RANK_ERROR:
         return low_rank
-    best: Sampler = low_rank
+    tried: list[Sampler] = []
     among = Neighborhoods(X, kernel, 0)
     for neighbors in _NEIGHBORS:
-        if best.error <= _GOAL and best is not low_rank:
-            break
-        if neighbors == _NEIGHBORS[0] or len(X) * neighbors**2 <= _MOST_PAIRS:
+        if not tried or (tried[-1].error > _GOAL and len(X) * neighbors**2 <= _MOST_PAIRS):
             tick(f"trying {neighbors} neighbours")
-            found = with_jitter(partial(VecchiaRoot, kernel, X, among, min(neighbors, len(X) - 1)), JITTERS)
-            best = min(found, best, key=lambda one: one.error)
-    return best
+            tried.append(with_jitter(partial(VecchiaRoot, kernel, X, among, min(neighbors, len(X) - 1)), JITTERS))
+    if low_rank or tried[-1].error > _GOAL:
+        tried.append(low_rank or LowRankRoot(kernel, X))
+    return min(tried, key=lambda one: one.error)
+
+
+def _may_have_low_rank(kernel: Kernel, X: Array) -> bool:
+    """With at most s + 1 derivatives in d columns, what m centres leave out falls no faster than m^(−2 (s + 1) / d)."""
+    used = kernel.used_columns()
+    if (rate := 2 * (min(map(kernel.smoothness, used)) + 1) / len(used)) == np.inf:
+        return True
+    left = choose_centres(X, kernel, _FIRST_CENTRES, 0.0, 0)[1] / kernel.mean_variance(X)
+    return bool(left * (_FIRST_CENTRES / _MOST_CENTRES) ** rate <= _LOW_RANK_ERROR)
 
 
 def generator(random_state: Any) -> np.random.Generator:

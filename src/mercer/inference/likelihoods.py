@@ -164,7 +164,8 @@ class Logit:
 
     def derivatives(self, latent: Array) -> tuple[Array, Array]:
         odds = np.exp(-np.abs(latent))  # Of the less likely outcome, so that nothing overflows.
-        return np.where(latent < 0, 1, odds) / (1 + odds), odds / (1 + odds) ** 2
+        likelier = 1 / (1 + odds)
+        return np.maximum(odds, latent < 0) * likelier, odds * likelier**2
 
     def latent(self, probability: Array) -> Array:
         return logit(probability)

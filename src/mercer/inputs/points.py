@@ -129,6 +129,8 @@ def _cells(column: Any, always: bool) -> list[Any]:
 
 
 def _require_match(schema: Schema, like: Schema, owner: str) -> None:
+    if schema.dates == like.dates:
+        return
     if schema.width != like.width:
         raise ValueError(f"X has {schema.width} features, but {owner} is expecting {like.width} features as input.")
     for position, (dated, expected) in enumerate(zip(schema.dates, like.dates, strict=True)):

@@ -14,6 +14,7 @@ from typing import Any
 SEPARATORS = ",;\t|"
 SEARCHED_CHARACTERS = 130_000  # Just under the longest cell that the csv module accepts.
 _SEARCHED_ROWS = 200
+_IGNORED = re.compile(r'[\s_#"]')
 
 
 @dataclass(frozen=True)
@@ -69,15 +70,17 @@ def _candidates(rows: Iterable[list[str]], separator: str, only: int | None) -> 
 
 
 def _likeliest(headers: list[Header], expected: Sequence[str]) -> Header | None:
+    wanted = set(map(_key, expected))
+
     def evidence(header: Header) -> tuple[int, bool, int, int]:
-        words = sum(_key(name)[:1].isalpha() for name in header.names)
-        return header.matches(expected), header.splits, words, -header.row
+        keys = list(map(_key, header.names))
+        return len(wanted.intersection(keys)), header.splits, sum(key[:1].isalpha() for key in keys), -header.row
 
     return max(headers, key=evidence, default=None)
 
 
 def _key(name: str) -> str:
-    return re.sub(r'[\s_#"]', "", unicodedata.normalize("NFKC", name).casefold())
+    return _IGNORED.sub("", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _suggestion(names: Sequence[str], wanted: str) -> str:

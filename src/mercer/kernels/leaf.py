@@ -120,10 +120,9 @@ class Leaf(Kernel):
         """Each parameter as the user gave it."""
         self.positions, self.coded = positions, [at for at in positions if at in schema.objects]
         """Its columns, and those of them in which codes stand for objects."""
-        sample = self.select(X[:: len(X) // 64 + 1])
-        self.origin = np.median(sample, axis=0) if len(X) else np.zeros(len(positions))
+        self.origin = _medians(self.select(X[:: len(X) // 64 + 1]))
         for name in self.by_column:
-            if np.ndim(value := getattr(self, name)) and len(value) != len(positions):
+            if np.iterable(value := getattr(self, name)) and len(value) != len(positions):
                 raise ValueError(
                     f"The {name} of {self.title} is for {len(value)} columns, but the kernel acts on "
                     f"{len(positions)}. Give one number or one per column, or choose columns with columns=."
@@ -144,7 +143,7 @@ class Leaf(Kernel):
 
     def usual_columns(self, schema: Schema) -> list[int]:
         """Those that it acts on when `columns` is left out."""
-        return schema.of_kind(*self.prefers) or schema.of_kind(*self.takes)
+        return (self.prefers and schema.of_kind(*self.prefers)) or schema.of_kind(*self.takes)
 
     def chosen_columns(self, schema: Schema) -> list[int]:
         positions = (self.columns is None and self.usual_columns(schema)) or schema.positions(self.columns)
@@ -164,7 +163,7 @@ class Leaf(Kernel):
         return self.positions if self.discrete else self.coded
 
     def select(self, X: Array) -> Array:
-        return X.take(self.positions, axis=1)
+        return X.copy() if self.positions == list(range(X.shape[1])) else X.take(self.positions, axis=1)
 
     def guess(self, clues: Clues, amplitude: float | None) -> tuple[Self, list[Free]]:
         clues = replace(clues, X=self.select(clues.X))
@@ -244,9 +243,15 @@ class Leaf(Kernel):
         raise TypeError(f"{self.title} needs a method `derivatives` to be a kernel on its own.")
 
 
+def _medians(X: Array) -> Array:
+    """Of each column, or 0 without rows. `np.median` would take as long as all the rest of a small kernel matrix."""
+    ordered = np.sort(X, axis=0)
+    return (ordered[(len(X) - 1) // 2] + ordered[len(X) // 2]) / 2 if len(X) else np.zeros(X.shape[1])
+
+
 def _start(value: Any) -> Any:
     return value.start if isinstance(value, Learn) else value
 
 
 def _as_floats(value: Any) -> Any:
-    return 1.0 if value is None else np.array(value, float) if np.ndim(value) else float(value)
+    return 1.0 if value is None else np.array(value, float) if np.iterable(value) else float(value)

@@ -90,7 +90,7 @@ class Scaled(Leaf):
     def doubt(self, X: Array) -> str | None:
         if "lengthscale" in self.learned or len(X) < 10:
             return None
-        points = self.locate(X)
+        points = np.asfortranarray(self.locate(X))  # NumPy is slow down the columns of a narrow table in rows
         reach = np.ptp(points, axis=0).max()
         said = f"lengthscale={show(self.lengthscale, 4)} in {type(self).__name__}"
         if 0 < reach < 1e-3:

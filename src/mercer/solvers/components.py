@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from mercer.engine.gram import Gram
 from mercer.engine.memory import require_memory
@@ -83,7 +84,8 @@ def _require_definite(kernel: Kernel, X: Array) -> None:
     matrix = kernel.gram(X[:: len(X) // 200 + 1]).dense()
     if not np.isfinite(matrix).all():
         raise ValueError(f"{kernel} is not finite on these points. Rescale them, or lower the degree.")
-    if (values := np.linalg.eigvalsh(matrix))[0] < -1e-8 * abs(values[-1]):
+    doubtful = lapack.dpotrf(matrix + 1e-8 * matrix.diagonal().max() * np.eye(len(matrix)))[1]  # far quicker to tell
+    if doubtful and (values := np.linalg.eigvalsh(matrix))[0] < -1e-8 * abs(values[-1]):
         raise ValueError(
             f"{kernel} is not positive definite on these points: its matrix has the eigenvalue {values[0]:.3g}, "
             f"beside {values[-1]:.3g}. Kernel PCA needs a valid kernel."

@@ -118,6 +118,10 @@ class _Global(_OnInterval):
     def _design(self, t: Array) -> Array:
         """Every basis function at each t."""
 
+    @abstractmethod
+    def _series(self, t: Array, coordinates: Array) -> Array:
+        """`_design(t) @ coordinates`, without the matrix."""
+
     def __call__(self, X: Any) -> Array:
         return self._height * self._design(self._unit(as_columns(X, self.interval.schema)[0]))
 
@@ -125,7 +129,7 @@ class _Global(_OnInterval):
         return np.sum([weighted[rows] @ self._design(t[rows]) for rows in spans(len(t), 2048)], axis=0)
 
     def _synthesise(self, t: Array, coordinates: Array) -> Array:
-        return np.concatenate([[], *(self._design(t[rows]) @ coordinates for rows in spans(len(t), 2048))])
+        return np.concatenate([[], *(self._series(t[rows], coordinates) for rows in spans(len(t), 4096))])
 
 
 class Fourier(_Global):
@@ -139,6 +143,16 @@ class Fourier(_Global):
         waves = np.cumprod(np.broadcast_to(np.exp(2j * np.pi * t)[:, None], (len(t), self.size // 2)), axis=1)
         return np.column_stack([np.ones(len(t)), np.sqrt(2) * np.ascontiguousarray(waves).view(float)])[:, : self.size]
 
+    def _series(self, t: Array, coordinates: Array) -> Array:
+        if np.iscomplexobj(coordinates):
+            return self._series(t, coordinates.real) + 1j * self._series(t, coordinates.imag)
+        cosines, sines = np.append(coordinates[1:], np.zeros(1 - self.size % 2)).reshape(-1, 2).T
+        wave, total = np.exp(2j * np.pi * t), np.zeros(len(t), complex)
+        for term in np.sqrt(2) * (cosines - 1j * sines)[::-1]:  # Horner's rule
+            total += term
+            total *= wave
+        return coordinates[0] + total.real
+
 
 class Legendre(_Global):
     """The polynomials of degree 0 to size − 1 that are orthonormal on an interval."""
@@ -148,6 +162,9 @@ class Legendre(_Global):
 
     def _design(self, t: Array) -> Array:
         return np.polynomial.legendre.legvander(2 * t - 1, self.size - 1) * np.sqrt(2 * np.arange(self.size) + 1)
+
+    def _series(self, t: Array, coordinates: Array) -> Array:
+        return np.polynomial.legendre.legval(2 * t - 1, coordinates * np.sqrt(2 * np.arange(self.size) + 1))
 
 
 class PiecewiseLinear(_OnInterval):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mercer.domains import as_domain
+from mercer.domains import Box, as_domain
 from mercer.domains.base import Rule, as_columns, column_order, describe_columns
 from mercer.engine.gram import Gram
 from mercer.inputs import Array, Schema
@@ -153,6 +153,15 @@ class Expansion(Function):
 
     def _offset_slope(self, X: Array, column: int) -> Any:
         return differences(self.offset_at, X, column, step_along(self.points, column)) if self.offset else 0.0
+
+    def integral(self, domain: Any) -> Any:
+        exact = getattr(self.kernel, "box_integrals", None) if self.directions is None else None
+        if exact and isinstance(domain, Box) and domain.schema.width == self.schema.width:
+            order = column_order(domain.schema, self.schema)
+            if order and (terms := exact(self.points, domain.lower[order], domain.upper[order])) is not None:
+                offset = Function(self.offset_at, self.schema).integral(domain) if self.offset else 0.0
+                return terms @ self.weights + offset
+        return super().integral(domain)
 
     def inner(self, other: "Expansion") -> Any:
         """⟨f, g⟩ in the RKHS, with one number for each target."""

@@ -14,6 +14,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator, eigs
 
 from mercer.domains.base import as_columns
 from mercer.engine.gram import Gram
+from mercer.engine.memory import cache_budget
 from mercer.engine.progress import progress, watched_map
 from mercer.engine.threads import spans
 from mercer.inputs import Array, as_count
@@ -99,7 +100,8 @@ class Operator:
         """
         count = as_count(count, "count")
         self._require_self_adjoint()
-        cross, size = _between(self.inputs, self.outputs), len(self.outputs.points)
+        size, own_terms = len(self.outputs.points), _stored_if_room(_between(self.outputs, self.outputs))
+        cross = own_terms if self.inputs is self.outputs else _stored_if_room(_between(self.inputs, self.outputs))
         if size <= max(_MOST_DENSE, 2 * count + 2):
             span = np.eye(size)
         else:
@@ -107,7 +109,7 @@ class Operator:
             vectors = eigs(action, count, v0=np.random.default_rng(0).standard_normal(size), tol=1e-10)[1]
             span = np.hstack([vectors.real, vectors.imag])
         # Solve in an orthonormal basis of that span, which separates the eigenfunctions of equal eigenvalues too.
-        own = _between(self.outputs, self.outputs) @ span
+        own = own_terms @ span
         root, kept = semidefinite_root(span.T @ own, 1e-13)
         whiten = np.linalg.inv(root[kept]).T
         images = self.core @ (cross @ (span[:, kept] @ whiten))
@@ -127,6 +129,10 @@ class Operator:
 
 class _Moment(Operator):
     """One whose core is symmetric and cheap, so that its norm takes one pass over the pairs."""
+
+    def _require_self_adjoint(self) -> None:
+        if self.inputs is not self.outputs:
+            super()._require_self_adjoint()
 
     def hilbert_schmidt_norm(self) -> float:
         def products(block: slice) -> float:
@@ -166,12 +172,14 @@ def cross_covariance(kernel: Kernel, X: Any, other: Kernel, Y: Any) -> Operator:
 
 def second_moment(kernel: Kernel, X: Any) -> Operator:
     """C with ⟨f, C g⟩ = the mean of f(X) g(X)."""
-    return cross_moment(kernel, X, kernel, X)
+    terms = mean_embedding(kernel, X)
+    return _moment(terms, terms, centre=False)
 
 
 def covariance(kernel: Kernel, X: Any) -> Operator:
     """Σ with ⟨f, Σ g⟩ = Cov(f(X), g(X))."""
-    return cross_covariance(kernel, X, kernel, X)
+    terms = mean_embedding(kernel, X)
+    return _moment(terms, terms, centre=True)
 
 
 def _moment(outputs: Expansion, inputs: Expansion, centre: bool) -> Operator:
@@ -191,7 +199,14 @@ def _matrix_free(shape: tuple[int, int], forward: Any, back: Any) -> LinearOpera
 def _between(left: Expansion, right: Expansion) -> Gram:
     """The inner products of their terms."""
     require_same_space([left, right])
+    if left is right and left.directions is None:
+        return left.kernel.gram(left.points)
     return right.gram(left.points, left.directions)
+
+
+def _stored_if_room(gram: Gram) -> Gram | Array:
+    """For many products with the same matrix."""
+    return gram.dense() if 16 * gram.shape[0] * gram.shape[1] <= cache_budget() else gram
 
 
 def _with_weights(terms: Expansion, weights: Array) -> Expansion:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -52,5 +53,9 @@ class _Batch:
 
 def _hashes(rows: Array) -> Array:
     bits = np.ascontiguousarray(rows).view(np.uint64)
-    odd = np.random.default_rng(0).integers(2**63, size=rows.shape[1], dtype=np.uint64) * np.uint64(2) + np.uint64(1)
-    return (bits ^ bits >> np.uint64(31)) @ odd
+    return (bits ^ bits >> np.uint64(31)) @ _odd_numbers(rows.shape[1])
+
+
+@cache
+def _odd_numbers(count: int) -> Array:
+    return np.random.default_rng(0).integers(2**63, size=count, dtype=np.uint64) * np.uint64(2) + np.uint64(1)

@@ -25,10 +25,14 @@ class _Walk(Leaf):
 
     def derivatives(self, pairs: Pairs) -> tuple[Array, Any]:
         factors = (self._along(c, *pairs.sides(c)) for c in range(pairs.width))
-        return self.variance * reduce(np.multiply, factors), None
+        values = reduce(np.multiply, factors)
+        values *= self.variance
+        return values, None
 
     def _along(self, column: int, s: Array, t: Array) -> Array:
-        return np.maximum(np.minimum(s, t), 0) - np.minimum(np.maximum(s, t), 0)
+        forwards = np.minimum(np.maximum(s, 0), np.maximum(t, 0))
+        forwards -= np.maximum(np.minimum(s, 0), np.minimum(t, 0))
+        return forwards
 
     def typical_value(self, selected: Array) -> float:
         """How far the process wanders within the data, which unlike k(x, x) does not depend on the start."""
@@ -75,7 +79,9 @@ class BrownianBridge(_Walk):
         return np.clip(times, 0, self._lengths)
 
     def _along(self, column: int, s: Array, t: Array) -> Array:
-        return np.minimum(s, t) * (1 - np.maximum(s, t) / float(self._lengths[column]))
+        length = float(self._lengths[column])
+        s_first = s * (1 - t / length)
+        return np.minimum(s_first, t * (1 - s / length), out=s_first)
 
     def locate(self, X: Array) -> Array:
         return 2 * self.embed(X) / self._lengths

@@ -3,7 +3,7 @@
 from functools import reduce
 
 import numpy as np
-from scipy.special import gammainc, gammaincinv
+from scipy.special import erf, gammainc, gammaincinv
 
 from mercer.engine.formulas import Formula
 from mercer.inputs import Array
@@ -27,6 +27,15 @@ class RBF(Radial):
     def frequency_quantile(self, shares: Array, width: int) -> Array:
         return np.sqrt(2 * gammaincinv(width / 2, shares))
 
+    def box_integrals(self, X: Array, lower: Array, upper: Array) -> Array | None:
+        """∫ k(x, ·) between two corners, for each point x. There is no closed form if the kernel is rotated."""
+        if np.ndim(self.lengthscale) == 2:
+            return None
+        points, (start, end) = self.embed(X), self.embed(np.array([lower, upper]))
+        shares = (erf((end - points) / np.sqrt(2)) - erf((start - points) / np.sqrt(2))) / 2
+        other_sides = np.delete(upper - lower, self.positions).prod()
+        return self.variance * other_sides * np.prod(np.sqrt(2 * np.pi) * self.lengthscale * shares, axis=1)
+
 
 class RationalQuadratic(Radial):
     """k(x, y) = variance · (1 + r²/(2 alpha))^−alpha: a mixture of RBF kernels of many length scales."""
@@ -40,7 +49,7 @@ class RationalQuadratic(Radial):
         return self.correlation(r**2)
 
     def correlation(self, r2: Array) -> Array:
-        return np.exp(-self.alpha * np.log1p(r2 / (2 * self.alpha)))
+        return np.exp(-self.alpha * np.log1p(r2 * (0.5 / self.alpha)))
 
     def slope(self, r2: Array) -> Array:
         return -self.correlation(r2) / (2 + r2 / self.alpha)

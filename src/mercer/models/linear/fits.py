@@ -4,7 +4,7 @@ import math
 import sys
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -44,9 +44,9 @@ class Rows:
         require_rows(self.count, solution.basis.rank, weighted=self.count != len(y))
         return solution
 
-    def times(self, coefficients: Array) -> Array:
+    def times(self, coefficients: Array, order: Literal["C", "F"] = "C") -> Array:
         """The design times a vector or a matrix."""
-        product = self.columns @ coefficients[self.intercept :]
+        product = np.matmul(self.columns, coefficients[self.intercept :], order=order)
         if self.intercept:
             product += coefficients[0]
         return product

@@ -21,6 +21,7 @@ from formulaic.parser.types import Factor, Token
 from formulaic.utils.code import sanitize_variable_names
 
 from mercer.inputs import Array, Schema, as_points, require_finite, warn
+from mercer.inputs.values import as_floats
 from mercer.linalg.double_double import precise_power
 
 _CODINGS = ["Diff", "Helmert", "Poly", "Sum", "Treatment"]
@@ -55,11 +56,11 @@ class Formula:
         """The columns of the right side, and for each one's name the factors of its term."""
         if power := re.search(r"~(?:[^(){}]|\([^()]*\))*?(\w+) *(?:\^|\*\*) *(\d+)", re.sub(r"`[^`]*`", "", self.text)):
             warn(f"In a formula, {power[1]}**{power[2]} means {power[1]} alone. Write I({power[1]}**{power[2]}).")
-        matrix, spec = self._evaluate(self._sides()[1], frame)
+        matrix, spec = self._evaluate(right := self._sides()[1], frame)
         self.transforms.update(spec.transform_state)
-        used = _inputs(self._sides()[1])
+        used = _inputs(right)
         numeric = (name for name, as_labels in used.items() if not (as_labels or _is_labels(frame[name])))
-        self.dates.extend(name for name in numeric if as_points(frame[[name]][:1])[1].dates[0])
+        self.dates.extend(name for name in numeric if as_floats(frame[name][:1], name)[1])
         for factor, (kind, state) in spec.encoder_state.items():
             if kind is Factor.Kind.CATEGORICAL:
                 self.categories[factor] = list(state["categories"])

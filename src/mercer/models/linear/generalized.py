@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from mercer.engine.parts import Parts
+from mercer.engine.threads import own_threads
 from mercer.inference.likelihoods import Dispersed, Likelihood
 from mercer.inputs import Array
 from mercer.linalg.least_squares import LeastSquares
@@ -54,9 +55,11 @@ def _at_start(likelihood: Likelihood, part: Observed) -> Observed:
 
 
 def _terms(first: LeastSquares, part: Observed) -> _Terms:
-    return _Terms(*part, part.rows.times(first.basis.transform), part.rows.times(first.coefficients))
+    # Stored by column, the basis takes a weight for each row at full speed however narrow it is.
+    return _Terms(*part, part.rows.times(first.basis.transform, "F"), part.rows.times(first.coefficients))
 
 
+@own_threads()
 def fit_generalized(parts: Parts[Observed], likelihood: Likelihood) -> Fit:
     started = fit_partitions(parts.map(partial(_at_start, likelihood)))
     first, count, rank = started.solution, started.count, started.solution.basis.rank

@@ -27,6 +27,7 @@ from mercer.spaces.functions import Expansion
 
 _VALUES_AT_ONCE = 1 << 22
 _FEW_POINTS, _FEW_PAIRS = 300, 2_000_000  # below both, prediction compiles nothing
+_FEW_ROWS = 4  # and nor does it for so few, which do not repay laying out the points for a compiled loop
 
 
 @dataclass(frozen=True)
@@ -193,7 +194,7 @@ class SupportVectorMachine(Estimator, ABC):
 def _sums(kernel: Kernel, parts: Sequence[SupportGroup], count: int, X: Array) -> Array:
     """Each machine's f. A point that several machines share meets each row once."""
     size = sum(len(part.points) for part in parts)
-    evaluator = Evaluator(kernel, size <= _FEW_POINTS and size * len(X) <= _FEW_PAIRS)
+    evaluator = Evaluator(kernel, (size <= _FEW_POINTS or len(X) <= _FEW_ROWS) and size * len(X) <= _FEW_PAIRS)
     points, sums = kernel.embed(X), np.zeros((count, len(X)))
     for part in parts:
         sums[part.machines] += evaluator.product(points, kernel.embed(part.points), part.weights).T

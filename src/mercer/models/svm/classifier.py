@@ -155,7 +155,7 @@ class SVC(ClassifierMixin, PenalisedMachine):
 
     def _votes(self, values: Array) -> Array:
         signs = _signs(len(self.classes_))
-        return (signs @ (values.T > 0)).T + (signs < 0).sum(axis=1)
+        return (signs @ (values.T > 0)).T + np.add.reduceat(signs.data < 0, signs.indptr[:-1], dtype=int)
 
     def _scores(self, values: Array) -> Array:
         margins = (_signs(len(self.classes_)) @ values.T).T
