@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy.linalg import lapack
 
+from mercer.engine.progress import tick
 from mercer.engine.threads import spans, thread_map, thread_sum
 from mercer.inputs import Array
 from mercer.linalg.double_double import exact_product, precise_sum
@@ -104,6 +105,16 @@ def centred_triangle(X: Array, y: Array, weights: Array, intercept: bool) -> tup
     return triangle, np.zeros(triangle.shape[1])
 
 
+def streamed_triangle(block_at: Callable[[slice], Array], blocks: list[slice], at_once: int) -> Array:
+    """R of A = QR, for a tall A that exists only a block of rows at a time. So many blocks are held `at_once`."""
+    found: list[Array] = []
+    for group in spans(len(blocks), at_once):
+        tick()
+        found += thread_map(lambda rows: interruptibly(np.linalg.qr, block_at(rows), mode="r"), blocks[group])
+        found = [interruptibly(np.linalg.qr, np.vstack(found), mode="r")]
+    return found[0]
+
+
 def row_blocks(X: Array) -> list[slice]:
     """Spans of rows that stay in cache, yet are taller than they are wide."""
     width = X.shape[1] + 2
@@ -145,10 +156,7 @@ class _Rows:
         elif (cholesky := _triangle_from_inner_products(weighted, blocks)) is not None:
             triangle = cholesky
         else:
-            triangle = np.empty((0, len(origin)))
-            for group in spans(len(blocks), 16):
-                parts = thread_map(lambda span: interruptibly(np.linalg.qr, weighted(span), mode="r"), blocks[group])
-                triangle = _triangle(np.vstack([triangle, *parts]))
+            triangle = streamed_triangle(weighted, blocks, at_once=16)
         triangle[0] += triangle[0, 0] * origin
         return triangle
 

@@ -1,13 +1,8 @@
 """The spectrum of a design's inner products, from which every ridge solution follows."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 from scipy.linalg import lapack
 
-from mercer.engine.progress import tick
-from mercer.engine.threads import spans, thread_map
 from mercer.inputs import Array
 from mercer.linalg.interruptible import interruptibly
 from mercer.linalg.least_squares import column_basis
@@ -29,16 +24,6 @@ def spectrum_across(matrix: Array, directions: Array) -> tuple[Array, Array]:
     vectors = np.pad(vectors, ((1, 0), (0, 0)))
     vectors -= np.outer(mirror, mirror @ vectors)
     return values, vectors
-
-
-def streamed_triangle(block_at: Callable[[slice], Array], blocks: list[slice]) -> Array:
-    """R of A = QR, for a tall A that exists only a block of rows at a time."""
-    found: list[Any] = []
-    for group in spans(len(blocks), 8):
-        tick()
-        found += thread_map(lambda rows: interruptibly(np.linalg.qr, block_at(rows), mode="r"), blocks[group])
-        found = [interruptibly(np.linalg.qr, np.vstack(found), mode="r")]
-    return found[0]
 
 
 def singular_directions(design: Array) -> tuple[Array, Array, Array]:

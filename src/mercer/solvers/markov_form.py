@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Learn
 from mercer.solvers.dynamics import Process
 
-Features = Callable[[Array], Array]
+FeatureMap: TypeAlias = Callable[[Array], Array]
 
 
 class NotMarkov(ValueError):
@@ -24,7 +25,7 @@ class MarkovForm:
     processes: list[Process]
     column: int
     """Which one is time."""
-    maps: list[Features]
+    maps: list[FeatureMap]
     samples: list[Array]
     """Each map's features at some fixed points, by which it is recognised."""
 
@@ -50,7 +51,7 @@ class MarkovForm:
             radial, *others = term.radials
             frequency = 0.0
             if term.features and (features.shape[1] > 1 or (features != features[0]).any()):
-                frequency = _tone(kernel, term.features, probes, radial.positions[0])
+                frequency = _cosine_frequency(kernel, term.features, probes, radial.positions[0])
             if others or np.isnan(frequency):
                 raise NotMarkov(f"it multiplies {type(radial).__name__} by something other than a constant or a Cosine")
             shapes = [value for name, value in radial.asked.items() if name not in ("variance", "lengthscale")]
@@ -87,7 +88,7 @@ class MarkovForm:
         return np.log([(one.variance, one.rate, one.frequency or 1.0) for one in self.processes]).ravel()
 
 
-def _tone(kernel: Kernel, features: Features, probes: Array, column: int) -> float:
+def _cosine_frequency(kernel: Kernel, features: FeatureMap, probes: Array, column: int) -> float:
     """The frequency of the kernel's `Cosine` whose cosine and sine in time these features are, or else NaN."""
     found, least = np.nan, 1e-6
     for leaf in kernel.leaves() if features(probes).shape[1] == 2 else ():
@@ -108,7 +109,7 @@ class Coordinate:
     """The form after a step in it."""
     slopes: Array
     """The derivatives of the form's `logs`."""
-    feature_slopes: Features | None
+    feature_slopes: FeatureMap | None
 
 
 def coordinates(kernel: Kernel, form: MarkovForm, ends: Array) -> Iterator[Coordinate]:
@@ -127,8 +128,8 @@ def _moved(kernel: Kernel, leaf: Leaf, name: str, direction: Array | float, step
     return MarkovForm.of(kernel.map_leaves(lambda other: changed if other is leaf else other))
 
 
-def _feature_slopes(form: MarkovForm, moved: Callable[[float], MarkovForm], ends: Array) -> Features | None:
-    def difference(step: float) -> Features:
+def _feature_slopes(form: MarkovForm, moved: Callable[[float], MarkovForm], ends: Array) -> FeatureMap | None:
+    def difference(step: float) -> FeatureMap:
         # A series of features may gain or lose a negligible term on one side, which is then left out.
         sides = [(side, at) if (side := moved(at)).width == form.width else (form, 0.0) for at in (step, -step)]
         (above, high), (below, low) = sides

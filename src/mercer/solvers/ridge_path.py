@@ -15,7 +15,8 @@ from mercer.engine.progress import tick
 from mercer.engine.threads import spans, thread_map, thread_sum
 from mercer.inputs import Array
 from mercer.kernels import Kernel
-from mercer.linalg.spectra import singular_directions, spectrum_across, streamed_triangle
+from mercer.linalg.least_squares import streamed_triangle
+from mercer.linalg.spectra import singular_directions, spectrum_across
 from mercer.solvers.base import Solver
 from mercer.solvers.dense import Dense
 from mercer.solvers.sites import Sites
@@ -57,13 +58,17 @@ class PathFit:
 
 class Spectrum(ABC):
     values: Array
+    """λ."""
     loadings: Array
+    """z, with a column for each target."""
     blocks: list[slice]
+    """The spans of rows in which U is worked through."""
     least: float
     """A penalty below which nothing changes any more."""
 
     def __init__(self, sites: Sites) -> None:
-        self.sites, self._roots = sites, sites.share[:, None] ** -0.5
+        self.sites = sites
+        self._roots = sites.share[:, None] ** -0.5  # √W
 
     @abstractmethod
     def _rows(self, rows: slice) -> tuple[Array, Array, Array]:
@@ -94,13 +99,13 @@ class Spectrum(ABC):
         targets = self.sites.target_count
 
         def squares(rows: slice) -> Array:
-            vectors, residuals, room = self._rows(rows)
-            room = room[:, None] + vectors**2 @ lost
+            vectors, residuals, unspanned = self._rows(rows)
+            unspanned = unspanned[:, None] + vectors**2 @ lost
             total = np.empty((len(alphas), targets))
             for some in spans(len(alphas), max(256 // targets, 1)):
                 scaled = lost[:, some, None] * self.loadings[:, None]
                 errors = np.tensordot(vectors, scaled, 1) + residuals[:, None]
-                errors /= np.where(room[:, some] > 0, room[:, some], np.nan)[:, :, None]
+                errors /= np.where(unspanned[:, some] > 0, unspanned[:, some], np.nan)[:, :, None]
                 total[some] = np.einsum("iat,iat->at", errors, errors)
             return total
 
@@ -146,13 +151,13 @@ class PrimalSpectrum(Spectrum):
 
     def __init__(self, sites: Sites, features: Callable[[Array], Array]) -> None:
         super().__init__(sites)
-        self._parts, self._centred = 1 / sites.share / np.sum(1 / sites.share), bool(sites.trend.shape[1])
+        self._fractions, self._centred = 1 / sites.share / np.sum(1 / sites.share), bool(sites.trend.shape[1])
         typical = features(sites.X[[len(sites) // 2]])[0]
         self._features, width, centred = features, len(typical), self._centred
         self.blocks = _blocks(len(sites), width + sites.target_count)
         # Measured from a typical row, features lose nothing to their offsets.
         self._origin = typical * centred
-        triangle = streamed_triangle(self._block, self.blocks)
+        triangle = streamed_triangle(self._block, self.blocks, at_once=8)
         self._means = triangle[0, 1:] / triangle[0, 0] if centred else np.zeros(triangle.shape[1])
         design, targets = np.hsplit(triangle[int(centred) :, int(centred) :], [width])
         vectors, sizes, self._directions = singular_directions(design)
@@ -170,9 +175,9 @@ class PrimalSpectrum(Spectrum):
         centred = self._block(rows)[:, int(self._centred) :] - self._roots[rows] * self._means
         features, targets = np.hsplit(centred, [len(self._origin)])
         vectors = features @ self._directions
-        room = 1 - self._centred * self._parts[rows] - np.einsum("ij,ij->i", vectors, vectors)
-        free = room > 1e-9  # elsewhere the features pass through the site, and what seems left is rounding
-        return vectors, (targets - vectors @ self.loadings) * free[:, None], room * free
+        unspanned = 1 - self._centred * self._fractions[rows] - np.einsum("ij,ij->i", vectors, vectors)
+        free = unspanned > 1e-9  # elsewhere the features pass through the site, and what seems left is rounding
+        return vectors, (targets - vectors @ self.loadings) * free[:, None], unspanned * free
 
     def fit(self, alphas: Array) -> PathFit:
         gained = self._gains(alphas) * self.loadings
@@ -182,14 +187,14 @@ class PrimalSpectrum(Spectrum):
             vectors, residuals, _ = self._rows(rows)
             return self._roots[rows] * np.stack([vectors @ gained, residuals * inverses])
 
-        weights, idle = np.concatenate(thread_map(by_site, self.blocks), axis=1)
+        weights, cancelling = np.concatenate(thread_map(by_site, self.blocks), axis=1)
         slopes = self._directions @ (self.values[:, None] * gained)
         mean_fit = (self._origin + self._means[: len(slopes)]) @ slopes
-        level = (self._parts @ self.sites.targets - mean_fit) / self.sites.trend[:1].T
-        return PathFit(Primal(len(slopes)), weights, weights + idle, level, slopes)
+        level = (self._fractions @ self.sites.targets - mean_fit) / self.sites.trend[:1].T
+        return PathFit(Primal(len(slopes)), weights, weights + cancelling, level, slopes)
 
 
-def decompose(sites: Sites, kernel: Kernel, solver: Solver | None, dual: bool) -> Spectrum | None:
+def decompose(sites: Sites, kernel: Kernel, solver: Solver | None, dual_wanted: bool) -> Spectrum | None:
     """In the primal where that is cheaper, or else in the dual if that is wanted and affordable."""
     tick("decomposing")
     features = feature_map(kernel)
@@ -197,7 +202,7 @@ def decompose(sites: Sites, kernel: Kernel, solver: Solver | None, dual: bool) -
     if solver is None and features and features(sites.X[:1]).shape[1] <= most:
         return PrimalSpectrum(sites, features)
     affordable = len(sites) <= MOST_DECOMPOSED_SITES or isinstance(solver, Dense)
-    return DualSpectrum(sites, kernel) if dual and affordable else None
+    return DualSpectrum(sites, kernel) if dual_wanted and affordable else None
 
 
 def feature_map(kernel: Kernel) -> Callable[[Array], Array] | None:

@@ -9,7 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from mercer.engine.progress import progress
 from mercer.inference.spread import free_origin, from_spread
-from mercer.inputs import Array, Schema, as_points, as_seed, as_weights
+from mercer.inputs import Array, Schema, as_count, as_points, as_seed, as_weights
 from mercer.kernels import Kernel, Linear
 from mercer.kernels.base import read_points
 from mercer.linalg.eigen import stable_signs
@@ -66,22 +66,22 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def _fit(self, X: Any) -> Array | None:
         """Gives the scores, unless the rows are in partitions."""
         count, center = self.n_components, bool(self.center)
-        if count is not None and (not isinstance(count, int | np.integer) or count < 1):
-            raise ValueError(f"n_components must be a positive whole number or None, not {count!r}.")
-        (held,), whole = sampled(self.random_state, X)
-        points, schema = read_points(held, self.kernel)
+        if count is not None:
+            as_count(count, "n_components")
+        (in_memory,), partitions = sampled(self.random_state, X)
+        points, schema = read_points(in_memory, self.kernel)
         rows = len(as_weights(None, len(points)))
         forget_fit(self)
         kernel, seed = from_spread(self.kernel, schema, points), as_seed(self.random_state)
         origin = free_origin(kernel, schema, points) if center else np.zeros(schema.width)
         points = points - origin
-        parts = whole.map(partial(_points, schema, origin)) if whole else None
+        parts = partitions.map(partial(_points, schema, origin)) if partitions else None
         with progress("Finding components"):
             found, values = principal_components(kernel, points, count or rows, center, seed, parts)
             sums, trace = values.sum(axis=0), kernel.gram(points).diagonal().sum()
-            if whole and parts:
+            if partitions and parts:
                 by_part, traces, ends = zip(*parts.each(partial(_tally, kernel, found)), strict=True)
-                rows, sums, trace, values = whole.rows, sum(by_part), sum(traces), np.vstack(ends)
+                rows, sums, trace, values = partitions.rows, sum(by_part), sum(traces), np.vstack(ends)
         kept = slice(count or max(np.count_nonzero(found.eigenvalues), 1))
         means, total = center * sums[kept] / rows, trace / rows - center * found.squared_mean
         signs = stable_signs(scores := values[:, kept] - means)
@@ -96,7 +96,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.explained_variance_ = self.eigenvalues_ / rows
         self.explained_variance_ratio_ = self.explained_variance_ / max(total, self.explained_variance_.sum(), 1e-300)
         self.centered_, self.n_samples_ = center, rows
-        return scores * signs if held is X else None
+        return scores * signs if in_memory is X else None
 
     def transform(self, X: Any) -> Array:
         require_fitted(self)

@@ -61,13 +61,9 @@ class Fitting:
         self, kernel: Kernel | None, alphas: Array | None, bound: float | None, partitions: Partitions | None
     ) -> Fitted:
         """With `partitions`, these sites are only a sample of the rows."""
-        shared = None if alphas is None else float(np.median(alphas))
-        kernel, likely = self._learned(kernel, shared)
-        sites, solver = self.sites, self._problem.solver
-        singular = alphas is not None and alphas.min() * sites.share.min() < self._jitters(kernel)[1]
-        by_path = solver is None or isinstance(solver, Dense)
-        wanted = (alphas is None and bound is None) or (by_path and (alphas is None or singular or np.ptp(alphas) > 0))
-        spectrum, reason = decompose(sites, kernel, solver, bool(wanted)), "given"
+        kernel, likely = self._learned(kernel, None if alphas is None else float(np.median(alphas)))
+        spectrum = decompose(self.sites, kernel, self._problem.solver, self._wants_dual(kernel, alphas, bound))
+        interpolates, reason = alphas is not None and not alphas.any(), "given"
         if bound is not None:
             reason = f"the least that keeps the norm within {bound:.4g}"
             if spectrum is None:
@@ -75,22 +71,40 @@ class Fitting:
                 return Fitted(kernel, np.array([one.noise for one in posteriors]), reason, posteriors)
             alphas = penalty.bounded_on_path(spectrum, bound)
         elif alphas is None:
-            count = sites.target_count
+            count = self.sites.target_count
             alphas = penalty.best_on_path(spectrum) if spectrum else np.full(count, self._validated(kernel, likely))
             reason = "by exact leave-one-out" if spectrum else "by likelihood and approximate leave-one-out"
         if partitions:
             return self._on_all_rows(partitions, kernel, alphas, reason)
-        if spectrum and by_path:
-            fit = spectrum.fit(alphas)
-            if not alphas.any() and bound is None and not feature_map(kernel):
-                fitted = fit.sums(kernel, sites.X, sites.X) + sites.trend @ fit.coefficients
-                self._doubt_interpolation(sites.targets - fitted)
-            return Fitted(kernel, alphas, reason, fit)
-        groups = self._by_target() if np.ptp(alphas) else [sites]
+        if spectrum and self._may_fit_by_path:
+            return Fitted(kernel, alphas, reason, self._by_path(spectrum, kernel, alphas, interpolates))
+        return Fitted(kernel, alphas, reason, self._by_solves(kernel, alphas))
+
+    @property
+    def _may_fit_by_path(self) -> bool:
+        """Any other solver that is named must give the fit itself, though a decomposition may tune its penalty."""
+        return isinstance(self._problem.solver, Dense | None)
+
+    def _wants_dual(self, kernel: Kernel, alphas: Array | None, bound: float | None) -> bool:
+        """Whether to decompose the kernel matrix. One penalty that can be factorised is quicker to solve for."""
+        if alphas is None:
+            return bound is None or self._may_fit_by_path
+        singular = alphas.min() * self.sites.share.min() < self._jitters(kernel)[1]
+        return self._may_fit_by_path and bool(singular or np.ptp(alphas) > 0)
+
+    def _by_path(self, spectrum: Spectrum, kernel: Kernel, alphas: Array, interpolates: bool) -> PathFit:
+        sites, fit = self.sites, spectrum.fit(alphas)
+        if interpolates and not feature_map(kernel):
+            fitted = fit.sums(kernel, sites.X, sites.X) + sites.trend @ fit.coefficients
+            self._doubt_interpolation(sites.targets - fitted)
+        return fit
+
+    def _by_solves(self, kernel: Kernel, alphas: Array) -> list[Posterior]:
+        groups = self._by_target() if np.ptp(alphas) else [self.sites]
         posteriors = [self._solve(group, kernel, float(alpha)) for group, alpha in zip(groups, alphas, strict=False)]
         if not alphas.any():
             self._doubt_interpolation(posteriors[0].sites.jitter * posteriors[0].solution.weights)
-        return Fitted(kernel, alphas, reason, posteriors)
+        return posteriors
 
     @own_threads()
     def _on_all_rows(self, partitions: Partitions, kernel: Kernel, alphas: Array, reason: str) -> Fitted:
@@ -109,7 +123,7 @@ class Fitting:
     def path(self, kernel: Kernel, alphas: Array | None, near: float) -> Path:
         """By default the whole path or, where each penalty takes a solve, a few around `near`."""
         sites, solver, seed = self.sites, self._problem.solver, self._problem.seed
-        if spectrum := decompose(sites, kernel, solver, dual=True):
+        if spectrum := decompose(sites, kernel, solver, dual_wanted=True):
             alphas = penalty.whole_path(spectrum) if alphas is None else alphas
             sizes = [spectrum.norms(np.array([alpha])) for alpha in alphas]
             return Path(alphas, np.array(sizes), spectrum.leave_one_out(alphas))
