@@ -22,6 +22,11 @@ def structure_gain(posterior: Posterior, scatter: Scatter) -> float:
     return float(gains.sum()) / 2
 
 
+def doubt_convergence(converged: bool) -> None:
+    if not converged:
+        warn("The search for the parameters did not converge. Give starts with Learn(), or a simpler kernel.")
+
+
 def doubt_given_values(kernel: Kernel, noise: float, sites: Sites, variance: float, scalable: bool) -> None:
     doubt_kernel(kernel, sites.X)
     if scalable or len(sites) < 10:

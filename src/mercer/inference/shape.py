@@ -4,11 +4,11 @@ from dataclasses import replace
 from functools import reduce
 from operator import mul
 
+from mercer.inference.doubts import doubt_convergence
 from mercer.inference.evidence import Evaluation, Scatter
 from mercer.inference.learning import Learner, relearning
 from mercer.inference.optimiser import Minimum
 from mercer.inference.search import grow_kernel
-from mercer.inputs import warn
 from mercer.kernels import Constant, Kernel, Learn, Sum
 
 _SIZE = "the size of the covariance"
@@ -57,6 +57,5 @@ def _with_penalty(learner: Learner, alpha: float | None) -> Learner:
 
 
 def _converged(found: Minimum[Evaluation]) -> Evaluation:
-    if not found.converged:
-        warn("The search for the kernel's parameters did not converge. Give starts with Learn(), or a simpler kernel.")
+    doubt_convergence(found.converged)
     return found.point

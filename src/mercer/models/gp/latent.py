@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mercer.engine.progress import tick
+from mercer.inference.doubts import doubt_convergence
 from mercer.inference.errors import standard_errors
 from mercer.inference.evidence import Scatter
 from mercer.inference.laplace import LOOSE, Laplace
@@ -14,10 +15,10 @@ from mercer.inference.likelihoods import Binomial, Dispersed, Likelihood
 from mercer.inference.responses import Responses
 from mercer.inference.search import grow_kernel
 from mercer.inference.spread import doubt_kernel
-from mercer.inputs import Array, warn
+from mercer.inputs import Array
 from mercer.kernels import Constant, Kernel, Matern
 from mercer.kernels.defaults import plain_kernel
-from mercer.models.gp.fitting import UNCONVERGED, Parameters
+from mercer.models.gp.fitting import Parameters
 from mercer.models.gp.link import Link
 from mercer.models.observations import Merged, Observations
 from mercer.models.problem import Problem
@@ -71,8 +72,7 @@ class LatentFitting:
         if not coordinates.size or len(learner.sites) <= learner.sites.trend.shape[1]:
             return *coordinates.at(np.zeros(coordinates.size)), {}
         found = grow_kernel(learner, positions) if kernel is None and positions else learner.learn(kernel or usual)
-        if not found.converged:
-            warn(UNCONVERGED)
+        doubt_convergence(found.converged)
         if kernel is not None:
             doubt_kernel(found.point.kernel, learner.sites.X)
         best = found.point

@@ -5,8 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from mercer.inference.doubts import doubt_convergence
 from mercer.inference.readings import Noises, ReadingEvidence
-from mercer.inputs import Array, Schema, as_row_values, as_targets, warn
+from mercer.inputs import Array, Schema, as_row_values, as_targets
 from mercer.kernels import RBF, Kernel, Learn, Matern
 from mercer.kernels.parameters import Clues, Free
 from mercer.models.trend import Trend
@@ -107,8 +108,7 @@ def learn(
         candidates = [Matern(nu=1.5 if outline.directions is None else 2.5)]
     fits = [_learn_one(entries, one.bind(trend.schema, outline.points), trend, outline, seed) for one in candidates]
     _, converged, fitted, learned = min(fits, key=lambda fit: fit[0])
-    if not converged:
-        warn("The search for the parameters did not converge. Give starts with Learn(), or a simpler kernel.")
+    doubt_convergence(converged)
     return fitted, with_noises(entries, learned)
 
 

@@ -4,16 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from mercer.inference.doubts import doubt_convergence
 from mercer.inference.errors import standard_errors
 from mercer.inference.learning import Learner
-from mercer.inputs import Array, Schema, warn
+from mercer.inputs import Array, Schema
 from mercer.kernels import Kernel, Learn, Sum
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.levels import variances_by_level
 from mercer.kernels.spatial.coregional import output_columns
 from mercer.kernels.spatial.globe import globe_columns
 from mercer.kernels.spatial.noise import VaryingNoise
-from mercer.models.gp.fitting import UNCONVERGED, Fitting, Parameters
+from mercer.models.gp.fitting import Fitting, Parameters
 from mercer.models.observations import Merged, Observations
 from mercer.models.problem import Problem
 from mercer.solvers.sites import JITTERS, distinct_rows, with_jitter
@@ -36,8 +37,8 @@ def learn_with_noise(problem: Problem, rows: Observations, kernel: Kernel | None
         coordinates, errors = learner.coordinates(kernel + noise), {}
         both = coordinates.at(np.zeros(coordinates.size))[0]
         if coordinates.size and sites.targets.any():
-            if not (found := learner.learn(kernel + noise)).converged:
-                warn(UNCONVERGED)
+            found = learner.learn(kernel + noise)
+            doubt_convergence(found.converged)
             both, errors = found.point.kernel, standard_errors(coordinates, found.point.theta, found.curvature)
         *parts, fitted = vars(both)["parts"]
         return Parameters(Sum(*parts) if parts[1:] else parts[0], 0.0, jitter, np.ones(1), [], errors, fitted)

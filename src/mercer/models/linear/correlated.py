@@ -9,7 +9,7 @@ from scipy import stats
 
 from mercer.engine.memory import require_memory
 from mercer.engine.progress import tick
-from mercer.inference.doubts import doubt_given_values
+from mercer.inference.doubts import doubt_convergence, doubt_given_values
 from mercer.inference.evidence import Evaluation, Scatter
 from mercer.inference.learning import Learner
 from mercer.inference.optimiser import Minimum
@@ -145,8 +145,7 @@ def fit_correlated(
         scalable, widening, rivals = learner.scalable(coordinates), np.eye(first.basis.rank), None
         if coordinates.size and first.residual_sum:
             found = learner.learn(kernel)
-            if not found.converged:
-                warn("The search for the kernel's parameters did not converge. Give starts with Learn().")
+            doubt_convergence(found.converged)
             fitted, shared = found.point.kernel, found.point.noise
             if coordinates.size > scalable:
                 widening, rivals = _doubt(found)
