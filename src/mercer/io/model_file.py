@@ -40,6 +40,7 @@ _RECORDS = {
     "Components": "solvers.components",
     "Correlation": "models.linear.correlated",
     "Design": "models.linear.design",
+    "Digest": "solvers.vecchia_factor",
     "Eigenfunctions": "fields.eigenfunctions",
     "Estimates": "models.linear.estimates",
     "Extension": "fields.eigenfunctions",

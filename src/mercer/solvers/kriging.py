@@ -94,7 +94,7 @@ class Kriging(Prior):
         old = self._posterior
         sites = replace(old.sites, X=directed(old.sites.X, None))
         new = Posterior(sites, Differentiated(self.kernel), old.noise, old.solver, old._seed)
-        X = probes(old._factor, old._seed)
+        X = probes(old._light_factor, old._seed)
         axes = np.eye(X.shape[1])[[self.kernel.smoothness(column) >= 1 for column in range(X.shape[1])]]
         checked = check(new._factor, new._fit, old._seed, True, True, directed(X, np.resize(axes, X.shape)))
         if checked.sd_error > TOLERANCE:
@@ -102,7 +102,7 @@ class Kriging(Prior):
                 f"The sds of derivatives are only good to about {checked.sd_error:.0%}. To sharpen them, pass "
                 "solver=solvers.Vecchia(rank=500, prediction_neighbors=200)."
             )
-        return new.restored(replace(old.solution, method="", check=checked))
+        return new.restored(replace(old.solution, method="", check=checked, digest=None))
 
     def _solved(self, atoms: Atoms, trend: Array) -> tuple[Array, Array, Array, Array]:
         """k, the covariances with the sites; w = C⁻¹ k; k − C w; and how predictions move with the trend's errors."""

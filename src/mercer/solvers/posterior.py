@@ -20,6 +20,7 @@ from mercer.solvers.refinement import Refinement, Sums
 from mercer.solvers.sites import Sites, distinct_rows, with_jitter
 from mercer.solvers.trend_fit import TrendFit
 from mercer.solvers.vecchia import LowRank, Vecchia
+from mercer.solvers.vecchia_factor import Digest
 
 _MOST_DENSE_DRAWS, _MOST_MEASURED_DRAWS = 4000, 1000
 
@@ -42,12 +43,14 @@ class Solution:
     error: float = 0.0
     """Of the mean, in predictive sds."""
     check: Check = field(default_factory=Check)
+    digest: Digest | None = None
 
 
 class Posterior:
     """The process given the data. All but the solution is rebuilt on demand, so that only that need be saved."""
 
     solution: Solution
+    _digest: Digest | None = None
 
     def __init__(self, sites: Sites, kernel: Kernel, noise: float, solver: Solver, seed: int) -> None:
         self.sites, self.kernel, self.noise, self.solver, self._seed = sites, kernel, noise, solver, seed
@@ -63,6 +66,8 @@ class Posterior:
         if self.solution.error > TOLERANCE and unrefined and isinstance(self.solver, LowRank):
             self.solver = replace(self.solver, exact_mean=True)
             self.solution = self._solve(sds)
+        if sds or not self.solution.method:
+            self.solution = replace(self.solution, digest=Digest.of(self._factor))
         if self.solution.error > TOLERANCE and (solver is None or solver.refines):
             warn(
                 f"The exact mean was out of reach, and the one given is about {self.solution.error:.2g} predictive sds "
@@ -85,8 +90,21 @@ class Posterior:
         )
 
     def restored(self, solution: Solution) -> Self:
-        self.solution = solution
+        self.solution, self._digest = solution, solution.digest
         return self
+
+    def scaled(self, kernel: Kernel, noise: float, times: float) -> "Posterior":
+        """For a kernel and noise that are so many times these, which leaves the mean as it is."""
+        solution, freedom = self.solution, len(self.sites) - self.sites.trend.shape[1]
+        solution = replace(
+            solution,
+            weights=solution.weights / times,
+            coefficient_root=solution.coefficient_root * np.sqrt(times),
+            squares=solution.squares / times,
+            log_determinant=solution.log_determinant + freedom * np.log(times),
+            digest=solution.digest and solution.digest.scaled(times),
+        )
+        return Posterior(self.sites, kernel, noise, self.solver, self._seed).restored(solution)
 
     def _solve(self, with_sds: bool) -> Solution:
         factor, fit = self._factor, self._fit
@@ -118,12 +136,17 @@ class Posterior:
         return self.solver.plan(self.sites, self.kernel, self.noise, self._seed)(self.kernel, self.noise)
 
     @cached_property
+    def _light_factor(self) -> Factor:
+        """One that need only predict."""
+        return self._digest.predictor(self.sites, self.kernel, self.noise, self._seed) if self._digest else self._factor
+
+    @cached_property
     def _fit(self) -> TrendFit:
-        return TrendFit.of(self._factor)
+        return TrendFit.of(self._light_factor)
 
     @cached_property
     def _predictor(self) -> Factor:
-        return self._factor.richer(self.solution.check.richness)
+        return self._light_factor.richer(self.solution.check.richness)
 
     @cached_property
     def _sums(self) -> Sums:
@@ -227,7 +250,7 @@ class Posterior:
     def expansion(self) -> tuple[Array, Array]:
         """The points and weights of the mean as a sum of kernels."""
         solution = self.solution
-        own = None if solution.method or self.solver.exact else self._factor.expansion(self._fit.residuals)
+        own = None if solution.method or self.solver.exact else self._light_factor.expansion(self._fit.residuals)
         return own or (self.sites.X, solution.weights)
 
     def leave_one_out(self) -> tuple[Array, Array]:

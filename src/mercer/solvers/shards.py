@@ -79,14 +79,19 @@ class Shard:
         self._site_noise, self._noiseless = layout.sites.noise(noise), layout.noiseless(kernel)
 
     @property
+    def keeps_features(self) -> bool:
+        return self._features is not None and 16 * self._features.width * self._among <= cache_budget()
+
+    @property
     def kept_features(self) -> Array | None:
-        features, known = self._features, self._noiseless
-        if known.features is None and features and 16 * features.width * self._among <= cache_budget():
-            known.features = features(self._sites.X)
-        return known.features
+        if self._noiseless.features is None and self._features and self.keeps_features:
+            self._noiseless.features = self._features(self._sites.X)
+        return self._noiseless.features
 
     def features_at(self, rows: Array | slice) -> Array | None:
-        if self.kept_features is not None:
+        """A few rows are no reason to work out those of all."""
+        few = isinstance(rows, np.ndarray) and 8 * len(rows) < len(self._sites) and self._noiseless.features is None
+        if not few and self.kept_features is not None:
             return self.kept_features[rows]
         return self._features(self._sites.X[rows]) if self._features else None
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -63,16 +63,6 @@ def _low_rank_totals(kernel: Kernel, noise: float, features: Features, sites: Si
 
 
 class SummedFactor(VecchiaFactor):
-    def __init__(self, structure: Structure, kernel: Kernel, noise: float, totals: Totals, features: Any) -> None:
-        self._given = Totals(*totals), features
-        super().__init__(structure, kernel, noise)
-
-    def _summed(self) -> Totals:
-        return self._given[0]
-
-    def _features(self) -> Features | None:
-        return self._given[1]
-
     @property
     def _shards(self) -> Parts[Shard]:
         raise ValueError(f"This {ROWS_ELSEWHERE}")

@@ -26,10 +26,12 @@ from mercer.solvers.conditionals import Conditionals, Piece
 from mercer.solvers.inducing import Features
 from mercer.solvers.neighborhoods import Neighborhoods, with_own
 from mercer.solvers.shards import Layout, Shard, Totals
+from mercer.solvers.sites import Sites
 
 _ALL = slice(None)
 _EARLIER_TARGETS = 30
 _COARSE_TARGETS, _FEW_SITES = 1000, 14
+_DIGESTED_SITES, _SITES_PER_CENTRE = 5000, 20
 
 
 @dataclass(frozen=True)
@@ -46,25 +48,64 @@ class Structure:
     """The sites that each shard touches."""
 
 
+@dataclass(frozen=True)
+class Digest:
+    """The sums over all sites that predictions need of a factor, which spare a loaded model from making it again."""
+
+    totals: Totals
+    centres: Array | None
+    inverse: Array | None
+    """With the centres, this fixes the features that the totals are of."""
+    prediction_neighbors: int
+
+    @classmethod
+    def of(cls, factor: Factor) -> Self | None:
+        """There is none where the factor is quick to make, for the size that its digest would have."""
+        if not isinstance(factor, VecchiaFactor) or len(factor.sites) < _DIGESTED_SITES:
+            return None
+        features, neighbors = factor.features, factor.structure.prediction_neighbors
+        if not features:
+            return cls(factor.totals, None, None, neighbors)
+        small = _SITES_PER_CENTRE * features.rank <= len(factor.sites)
+        return cls(factor.totals, features.centres, features.inverse, neighbors) if small else None
+
+    def predictor(self, sites: Sites, kernel: Kernel, noise: float, seed: int) -> Factor:
+        """A factor that predicts and draws, but cannot solve."""
+        features = None if self.centres is None else Features(kernel, self.centres, self.inverse)
+        neighborhoods = Neighborhoods(sites.X, kernel, seed) if self.prediction_neighbors else None
+        structure = Structure(Layout(sites, []), None, neighborhoods, self.prediction_neighbors)
+        return VecchiaFactor(structure, kernel, noise, self.totals, features)
+
+    def scaled(self, times: float) -> Self:
+        """For so many times the covariance."""
+        size, log_determinant, gram, cross, inner = self.totals
+        totals = Totals(size, log_determinant + size * np.log(times), gram / times, cross / times**0.5, inner)
+        return replace(self, totals=totals, inverse=None if self.inverse is None else self.inverse / times**0.5)
+
+
 class VecchiaFactor(Factor):
-    def __init__(self, structure: Structure, kernel: Kernel, noise: float) -> None:
+    def __init__(
+        self,
+        structure: Structure,
+        kernel: Kernel,
+        noise: float,
+        totals: Totals | None = None,
+        features: Features | None = None,
+    ) -> None:
+        """`totals`, and the `features` that they are of, may be known already."""
         self.structure, self.sites, self.kernel, self.noise = structure, structure.layout.sites, kernel, noise
-        self._noise, self.features = self.sites.noise(noise), self._features()
-        shard = partial(Shard, kernel, noise, self.features, len(self.sites))
+        self._noise = self.sites.noise(noise)
+        self.features = features if structure.centres is None else Features(kernel, structure.centres)
+        unvisited = totals and not structure.neighborhoods  # sites, whose features are then not worth keeping
+        shard = partial(Shard, kernel, noise, self.features, np.inf if unvisited else len(self.sites))
         self._whole = shard(structure.layout)
         self._spread = structure.shards.map(shard).kept() if structure.shards else None
-        self._totals = totals = self._summed()
+        self.totals = totals = Totals(*totals) if totals else self._shards.sum(Shard.totals)
         self._inner = Cholesky(totals.inner + np.eye(len(totals.inner)))
         self._coefficients = self._inner.solve(totals.cross)
         """The posterior mean of the features' coefficients, for each of the sites' columns."""
         self.log_determinant = totals.log_determinant + self._inner.log_determinant
         self.gram = totals.gram - totals.cross.T @ self._coefficients
-
-    def _features(self) -> Features | None:
-        return None if self.structure.centres is None else Features(self.kernel, self.structure.centres)
-
-    def _summed(self) -> Totals:
-        return self._shards.sum(Shard.totals)
 
     @property
     def _shards(self) -> Parts[Shard]:
@@ -77,7 +118,7 @@ class VecchiaFactor(Factor):
 
     @property
     def size(self) -> float:
-        return self._totals.size
+        return self.totals.size
 
     def _ask(self, work: Callable[[Shard, Any], Array], vectors: Array) -> list[Array]:
         return self._shards.ask(work, {at: vectors[rows] for at, rows in enumerate(self._shard_rows)})
@@ -128,7 +169,7 @@ class VecchiaFactor(Factor):
     def predict(self, X: Array, part: Kernel) -> Prediction:
         columns, variance = np.empty((len(X), self.sites.columns.shape[1])), np.empty(len(X))
         count = self.structure.prediction_neighbors
-        made = 1 + count // 2 if count and self._whole.kept_features is None else 1  # rows of features for each point
+        made = 1 + count // 2 if count and not self._whole.keeps_features else 1  # rows of features for each point
         width = self.features.width * made if self.features else 0
         order = self.structure.neighborhoods.visiting_order(X) if self.structure.neighborhoods else np.arange(len(X))
         for span in spans(len(X), min(2**25 // (width + 1), 65536)):

@@ -18,7 +18,7 @@ from mercer.kernels.defaults import plain_kernel
 from mercer.kernels.spatial.noise import VaryingNoise
 from mercer.models.problem import Problem
 from mercer.models.trend import Trend
-from mercer.solvers.posterior import Posterior, Solution
+from mercer.solvers.posterior import Posterior
 from mercer.solvers.sites import JITTERS, with_jitter
 
 UNCONVERGED = "The search for the parameters did not converge. Give starts with Learn(), or a simpler kernel."
@@ -139,18 +139,5 @@ class Fitting:
         unbound = (coordinates.clip(theta) == theta).all() and not coordinates.has_priors
         clear = (calibrate and factor > 1) or (solution.method and posterior.noise > 10 * sites.jitter)
         if clear and unbound and abs(np.log(factor)) > 0.02:
-            kernel, noise = coordinates.at(theta)
-            solution = _scaled(solution, factor, len(sites) - sites.trend.shape[1])
-            posterior = Posterior(sites, kernel, noise, posterior.solver, self._problem.seed).restored(solution)
+            posterior = posterior.scaled(*coordinates.at(theta), factor)
         return posterior, np.ones(1)
-
-
-def _scaled(solution: Solution, factor: float, freedom: int) -> Solution:
-    """The solution for `factor` times the covariance, which has the same mean."""
-    return replace(
-        solution,
-        weights=solution.weights / factor,
-        coefficient_root=solution.coefficient_root * np.sqrt(factor),
-        squares=solution.squares / factor,
-        log_determinant=solution.log_determinant + freedom * np.log(factor),
-    )
