@@ -7,8 +7,9 @@ import numpy as np
 from mercer.inputs import Array, Schema, warn
 from mercer.kernels import RBF, Categorical, Kernel, Linear
 from mercer.kernels.defaults import ColumnKinds, plain_kernel
+from mercer.kernels.given import Learn
 from mercer.kernels.leaf import Leaf
-from mercer.kernels.parameters import Clues, Learn
+from mercer.kernels.parameters import Clues
 from mercer.kernels.radial import Scaled
 
 _Kernel = TypeVar("_Kernel", bound=Kernel)

@@ -12,6 +12,7 @@ from mercer.kernels.expression import parse
 from mercer.kernels.features.dot_product import Constant, Linear, Polynomial
 from mercer.kernels.features.maps import Feature
 from mercer.kernels.features.networks import ArcCosine, ArcSine
+from mercer.kernels.given import Learn
 from mercer.kernels.manifolds.reduced_rank import ReducedRank
 from mercer.kernels.manifolds.spde import SPDE
 from mercer.kernels.manifolds.spectral import Heat, ManifoldMatern
@@ -19,7 +20,6 @@ from mercer.kernels.objects.categorical import Categorical
 from mercer.kernels.objects.distributions import ChiSquared, MeanEmbedding, Patch
 from mercer.kernels.objects.precomputed import Precomputed
 from mercer.kernels.objects.strings import Subsequence, Substring
-from mercer.kernels.parameters import Learn
 from mercer.kernels.priors import RangePrior, SdPrior
 from mercer.kernels.radial import Radial
 from mercer.kernels.spatial.brownian import Brownian, BrownianBridge

@@ -18,8 +18,9 @@ from mercer.inputs import Array, Schema
 from mercer.kernels.base import Kernel, Term
 from mercer.kernels.calculus import power_rule, whole_power
 from mercer.kernels.features.dot_product import Constant, feature_product
+from mercer.kernels.given import Learn, show
 from mercer.kernels.leaf import Leaf
-from mercer.kernels.parameters import Clues, Free, Learn, show
+from mercer.kernels.parameters import Clues, Free
 from mercer.kernels.radial import Radial
 from mercer.kernels.spectra import Mixture, Spectrum, convolved
 

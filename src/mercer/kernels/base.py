@@ -18,7 +18,8 @@ from mercer.engine.backend import using
 from mercer.engine.gram import Gram, Pullback
 from mercer.engine.pairs import Pairs, as_precision
 from mercer.inputs import Array, Schema, as_draw_count, as_points, as_seed, as_targets, on_host, one_each
-from mercer.kernels.parameters import Clues, Free, Learn
+from mercer.kernels.given import Learn
+from mercer.kernels.parameters import Clues, Free
 from mercer.kernels.spectra import Spectrum
 from mercer.kernels.transforms import fourier_coefficients
 from mercer.objects import is_table

@@ -11,7 +11,8 @@ from mercer.engine.gram import Pullback
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Column, Schema
 from mercer.kernels.base import SUITED, Kernel
-from mercer.kernels.parameters import Clues, Free, Learn, Value, check_positive, show
+from mercer.kernels.given import Learn, check_positive, show
+from mercer.kernels.parameters import Clues, Free, Value
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mercer.inputs import Array
-from mercer.kernels.parameters import check_positive
+from mercer.kernels.given import check_positive
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ from mercer.engine.tiles import CompiledTile
 from mercer.inputs import Array
 from mercer.kernels.base import Term
 from mercer.kernels.calculus import bend_from_slope, is_differentiable, radial_rule, slope_and_bend
+from mercer.kernels.given import Learn, show
 from mercer.kernels.leaf import Leaf
-from mercer.kernels.parameters import Clues, Free, Learn, Value, show, whitening
+from mercer.kernels.parameters import Clues, Free, Value, whitening
 from mercer.kernels.scales import column_scales, log_crowding
 from mercer.kernels.spectra import Isotropic, Spectrum
 from mercer.kernels.transforms import hankel_density, hankel_mass, inverted

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from mercer.kernels import Kernel, Learn
-from mercer.kernels.parameters import show
+from mercer.kernels.given import show
 
 Facts: TypeAlias = Mapping[str, str | list[str]]
 """One line or several under each heading. A heading with none is left out."""

@@ -14,7 +14,7 @@ from mercer.inference.weight_evidence import WeightEvidence
 from mercer.inputs import Array, as_draw_count, as_points, as_seed, as_targets, as_weights, target_names
 from mercer.kernels import Feature
 from mercer.kernels.base import read_points
-from mercer.kernels.parameters import check_positive
+from mercer.kernels.given import check_positive
 from mercer.linalg.least_squares import centred_triangle
 from mercer.models.base import Estimator, forget_fit, remember_columns, require_fitted
 from mercer.models.summary import Facts, counted, summarize

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from mercer.inputs import Array, Column, as_points, as_row_values, as_targets
 from mercer.kernels import Kernel
-from mercer.kernels.parameters import show
+from mercer.kernels.given import show
 from mercer.plot.canvas import INK, axes_for, dots, key, name_of, one_a_row, palette, plain, tidy_ticks
 from mercer.plot.sections import Section
 from mercer.stats.intervals import central_intervals, normal_intervals, predicts_sd

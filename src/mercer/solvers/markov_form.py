@@ -9,8 +9,8 @@ import numpy as np
 
 from mercer.inputs import Array
 from mercer.kernels import Cosine, Kernel
+from mercer.kernels.given import Learn
 from mercer.kernels.leaf import Leaf
-from mercer.kernels.parameters import Learn
 from mercer.solvers.dynamics import Process
 
 FeatureMap: TypeAlias = Callable[[Array], Array]

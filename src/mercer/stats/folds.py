@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from sklearn.model_selection import BaseCrossValidator
 
 from mercer.inputs import Array, as_count, as_points, as_seed
-from mercer.kernels.parameters import check_positive
+from mercer.kernels.given import check_positive
 from mercer.kernels.spatial.globe import EARTH_RADIUS, in_space
 from mercer.solvers.sites import distinct_rows
 

@@ -13,7 +13,8 @@ from mercer.engine.progress import progress
 from mercer.inference.coordinates import Coordinates
 from mercer.inputs import Array, Schema, as_points, as_row_values, as_targets, warn
 from mercer.kernels import Kernel, Learn, Matern, PowerVariogram, Sum
-from mercer.kernels.parameters import Clues, Free, show
+from mercer.kernels.given import show
+from mercer.kernels.parameters import Clues, Free
 from mercer.kernels.spatial.globe import EARTH_RADIUS, Globe, globe_columns, in_space, lonlat_positions
 
 _SITES_KEPT, _BEARINGS = 1000, 12

@@ -8,8 +8,9 @@ import numpy as np
 
 from mercer.domains import Box, Torus
 from mercer.inputs import Array
+from mercer.kernels.given import check_positive
 from mercer.kernels.manifolds.spectral import Spectral, laplacian_eigenpairs
-from mercer.kernels.parameters import Clues, Free, check_positive
+from mercer.kernels.parameters import Clues, Free
 
 
 class ReducedRank(Spectral):

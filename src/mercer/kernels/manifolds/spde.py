@@ -17,9 +17,10 @@ from mercer.engine.gram import Gram
 from mercer.engine.memory import require_memory
 from mercer.engine.pairs import Diagonal, Pairs
 from mercer.inputs import Array, Schema, as_count, warn
+from mercer.kernels.given import check_positive, show
 from mercer.kernels.manifolds.base import OnDomain
 from mercer.kernels.manifolds.whittle import Elements, Elliptic, Whittle
-from mercer.kernels.parameters import Clues, Free, check_positive, show, whitening
+from mercer.kernels.parameters import Clues, Free, whitening
 from mercer.kernels.scales import site_spacing
 from mercer.linalg.eigen import stable_signs
 

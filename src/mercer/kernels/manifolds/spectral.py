@@ -16,8 +16,9 @@ from mercer.domains.manifolds import Eigenpairs, Manifold
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Schema, as_count, warn
 from mercer.kernels.base import Term
+from mercer.kernels.given import check_positive, show
 from mercer.kernels.manifolds.base import OnDomain
-from mercer.kernels.parameters import Clues, Free, check_positive, show
+from mercer.kernels.parameters import Clues, Free
 from mercer.kernels.scales import site_spacing
 from mercer.kernels.weights import Independent
 

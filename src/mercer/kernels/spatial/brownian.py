@@ -7,8 +7,8 @@ import numpy as np
 
 from mercer.engine.pairs import Pairs
 from mercer.inputs import Array
+from mercer.kernels.given import show
 from mercer.kernels.leaf import Leaf
-from mercer.kernels.parameters import show
 from mercer.kernels.scales import column_scales
 
 

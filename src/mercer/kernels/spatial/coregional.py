@@ -10,9 +10,10 @@ from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Schema
 from mercer.kernels.algebra import Product, Sum
 from mercer.kernels.base import Kernel, Term
+from mercer.kernels.given import Learn, show
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.levels import level_places, levels_of, variances_by_level
-from mercer.kernels.parameters import Clues, Free, Learn, Value, show
+from mercer.kernels.parameters import Clues, Free, Value
 
 _MOST_LEARNED = 30
 

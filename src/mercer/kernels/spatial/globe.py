@@ -13,8 +13,8 @@ from mercer.inputs import Array, Column, Schema
 from mercer.kernels.algebra import Wrapper
 from mercer.kernels.base import Kernel, Term
 from mercer.kernels.derived import Pullback
+from mercer.kernels.given import check_positive
 from mercer.kernels.leaf import Leaf
-from mercer.kernels.parameters import check_positive
 from mercer.kernels.radial import Radial, Scaled
 from mercer.kernels.transforms import SpectrumOutOfReach
 

@@ -11,8 +11,9 @@ from mercer.engine.pairs import Pairs
 from mercer.inputs import Array, Schema
 from mercer.kernels.algebra import Product, Sum
 from mercer.kernels.base import Kernel
+from mercer.kernels.given import check_positive
 from mercer.kernels.leaf import Leaf
-from mercer.kernels.parameters import Clues, Free, Value, check_positive
+from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.scales import column_scales
 
 _STEEPEST = 1.99

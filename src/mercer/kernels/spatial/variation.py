@@ -12,9 +12,10 @@ from scipy.special import softmax
 
 from mercer.domains import Sphere
 from mercer.inputs import Array, Schema
+from mercer.kernels.given import Learn, show
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.levels import level_places, levels_of
-from mercer.kernels.parameters import Clues, Free, Learn, show
+from mercer.kernels.parameters import Clues, Free
 from mercer.kernels.spatial.globe import sphere_tangents
 
 _MOST_USUAL_KNOTS, _MOST_KNOTS, _CLUSTERED_ROWS = 48, 500, 4000

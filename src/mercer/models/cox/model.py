@@ -14,7 +14,7 @@ from mercer.engine.threads import spans
 from mercer.inference.likelihoods import Poisson
 from mercer.inputs import Array, Schema, as_draw_count, as_points, as_row_values, as_seed, as_weights, warn
 from mercer.kernels import Constant, Kernel, Matern
-from mercer.kernels.parameters import check_positive, show
+from mercer.kernels.given import check_positive, show
 from mercer.models.base import Estimator, as_kernel, forget_fit, remember_columns, require_fitted
 from mercer.models.confinement import confined
 from mercer.models.cox.covariates import as_covariates, covariate_at

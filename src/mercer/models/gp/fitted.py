@@ -14,13 +14,14 @@ from mercer.inference.likelihoods import Likelihood
 from mercer.inputs import Array, as_points, as_row_values
 from mercer.kernels import Kernel, Sum
 from mercer.kernels.spatial.noise import VaryingNoise
-from mercer.models.base import Estimator, require_fitted
+from mercer.models.base import require_fitted
 from mercer.models.gp import input_noise
 from mercer.models.gp.fitting import Parameters
 from mercer.models.gp.link import Link
 from mercer.models.gp.varying_noise import varying_variances
 from mercer.models.observations import Merged, Observations
 from mercer.models.problem import Problem
+from mercer.models.regression import KernelRegression
 from mercer.models.trend import Trend
 from mercer.models.whole import Census, require_rows_held
 from mercer.solvers import Dense
@@ -30,15 +31,13 @@ from mercer.spaces.functionals import Functional
 from mercer.spaces.functions import Expansion
 
 
-class FittedGP(Estimator):
+class FittedGP(KernelRegression):
     """Under a likelihood, its rows are the Gaussian readings that stand for the responses."""
 
     _merging: float | None
     _seed: int
-    _flat: bool
     _input_effects: Array
     _link: Link | None = None
-    _census: Census | None = None
 
     def _keep(
         self,
@@ -112,18 +111,12 @@ class FittedGP(Estimator):
         return sites.jitter if (self.noise_ * sites.share + sites.known < sites.jitter).any() else 0.0
 
     @property
-    def X_train_(self) -> Any:
-        require_rows_held(self, "X_train_", AttributeError)
-        return self.schema_.shown(self._train)
-
-    @property
     def _train(self) -> Array:
         return self._merged.X
 
     @property
-    def dual_coef_(self) -> Array:
-        require_rows_held(self, "dual_coef_", AttributeError)
-        return self._shaped(self._solution.weights)
+    def _dual_weights(self) -> Array:
+        return self._solution.weights
 
     @property
     def trend_coef_(self) -> Array:
@@ -169,9 +162,6 @@ class FittedGP(Estimator):
     def _require_gaussian(self, what: str, remedy: str) -> None:
         if getattr(self, "_link", None):
             raise ValueError(f"{what} is not available under a likelihood. {remedy}")
-
-    def _shaped(self, by_target: Array) -> Array:
-        return by_target[..., 0] if self._flat else by_target
 
     def _process(self, posterior: Posterior, X: Array, part: int | None) -> tuple[Kernel, Array]:
         """The kernel of what is asked for, and its trend's columns."""

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mercer.kernels.parameters import show
+from mercer.kernels.given import show
 from mercer.models.summary import counted_rows, kernel_lines, summarize
 from mercer.models.whole import Census
 from mercer.solvers.posterior import Posterior

@@ -11,12 +11,13 @@ from mercer.engine.progress import progress
 from mercer.inputs import Array, as_points, as_seed, target_names
 from mercer.kernels import Kernel
 from mercer.kernels.base import read_points
-from mercer.kernels.parameters import show
+from mercer.kernels.given import show
 from mercer.models.backends import on_its_backend
-from mercer.models.base import Estimator, as_kernel, as_solver, forget_fit, remember_columns, require_fitted, reusing
+from mercer.models.base import as_kernel, as_solver, forget_fit, remember_columns, require_fitted, reusing
 from mercer.models.observations import Merged, Observations
 from mercer.models.partitions import sampled
 from mercer.models.problem import Problem
+from mercer.models.regression import KernelRegression
 from mercer.models.ridge.fitting import Fitting, Path
 from mercer.models.summary import counted_rows, fixed_values, kernel_lines, summarize
 from mercer.models.trend import with_drift
@@ -30,7 +31,7 @@ from mercer.spaces.functions import Expansion, stack
 
 
 @on_its_backend
-class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
+class KernelRidge(MultiOutputMixin, RegressorMixin, KernelRegression):
     """The b + f that minimises Σ wᵢ (yᵢ − b − f(xᵢ))² + alpha ‖f‖², where ‖f‖ is the norm in the kernel's RKHS.
 
     Parameters
@@ -51,8 +52,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
     dual_coef_ : the weights of the kernel at `X_train_`, the distinct rows in sorted order.
     kernel_, intercept_, solver_, function_
     """
-
-    _census: Census | None = None
 
     def __init__(
         self,
@@ -138,18 +137,12 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         ]
 
     @property
-    def X_train_(self) -> Any:
-        require_rows_held(self, "X_train_", AttributeError)
-        return self.schema_.shown(self._train)
-
-    @property
     def _train(self) -> Array:
         return self._fitting.sites.X
 
     @property
-    def dual_coef_(self) -> Array:
-        require_rows_held(self, "dual_coef_", AttributeError)
-        return self._shaped(np.hstack([fit.dual for fit in self._fits]))
+    def _dual_weights(self) -> Array:
+        return np.hstack([fit.dual for fit in self._fits])
 
     @property
     def intercept_(self) -> Any:
@@ -225,9 +218,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
             return [solver.describe(), f"within about {error} of a richer approximation", *jitter]
         steps = f"{solution.iterations} iterations with {solution.method}"
         return [f"conjugate gradients, from {solver.describe()}", f"exact to {error}, after {steps}", *jitter]
-
-    def _shaped(self, by_target: Array) -> Array:
-        return by_target[..., 0] if self._flat else by_target
 
 
 def _as_penalties(values: Any, name: str) -> Array:
