@@ -7,7 +7,7 @@ import numpy as np
 
 from mercer.inference.averaging import parameter_draws, share_of_averaging
 from mercer.inference.calibration import understatement
-from mercer.inference.doubts import doubt_given_values, doubt_interpolation, structure_gain
+from mercer.inference.doubts import doubt_convergence, doubt_given_values, doubt_interpolation, structure_gain
 from mercer.inference.errors import standard_errors
 from mercer.inference.evidence import Evaluation, Scatter
 from mercer.inference.learning import Learner
@@ -21,7 +21,6 @@ from mercer.models.trend import Trend
 from mercer.solvers.posterior import Posterior
 from mercer.solvers.sites import JITTERS, with_jitter
 
-UNCONVERGED = "The search for the parameters did not converge. Give starts with Learn(), or a simpler kernel."
 _LEAST_SITES_TO_DOUBT = 20
 
 
@@ -87,8 +86,7 @@ class Fitting:
         if coordinates.size and self._informative:
             learner = self._on_one_scale(learner) if scalable and sites.target_count > 1 else learner
             found = grow_kernel(learner, positions) if grows else learner.learn(kernel)
-            if not found.converged:
-                warn(UNCONVERGED)
+            doubt_convergence(found.converged)
             best = found.point
             errors = standard_errors(best.evidence.coordinates, best.theta, found.curvature)
         fitted, noise = (best.kernel, best.noise) if best else coordinates.at(np.zeros(coordinates.size))
