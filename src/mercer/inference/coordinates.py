@@ -79,7 +79,7 @@ class Coordinates:
         """Whether `amplitude` does multiply the whole covariance: it does not if any variance was given."""
         (before, noise), (after, raised) = self.at(np.zeros(self.size)), self.at(self.amplitude)
         sizes = np.array([[before.mean_variance(X), noise], [after.mean_variance(X), raised]])
-        return bool(self.amplitude.any()) and np.allclose(sizes[1], np.e * sizes[0], 1e-9, 0)
+        return bool(self.amplitude.any()) and np.allclose(sizes[1], np.exp(1) * sizes[0], 1e-9, 0)
 
     def prior(self, theta: Array) -> float:
         """Minus the log density of the user's priors."""

@@ -37,7 +37,7 @@ class MarkovForm:
         if not kernel.takes_any_row:
             raise NotMarkov("it has a feature map of your own")
         width = 1 + max(max(leaf.positions) for leaf in kernel.leaves())
-        probes = np.outer([0.0, np.e, -np.pi], np.sqrt(2 + np.arange(width)))
+        probes = np.outer([0.0, np.exp(1), -np.pi], np.sqrt(2 + np.arange(width)))
         processes, columns, maps, samples = [], [], [], []
         for term in terms:
             try:
