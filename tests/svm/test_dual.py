@@ -165,7 +165,7 @@ def test_small_problems_round_alike_in_numpy_and_compiled(kind, monkeypatch):
     monkeypatch.setattr(smo, "_numpy_steps_left", 0)
     compiled = solve(dual, RBF(), X, 1e-3, small=True)
     monkeypatch.setattr(smo, "_numpy_steps_left", 10**9)
-    monkeypatch.setattr(smo, "_steps", SimpleNamespace(signatures=[], py_func=smo._steps.py_func))
+    monkeypatch.setattr(smo, "_steps", SimpleNamespace(overloads={}, py_func=smo._steps.py_func))
     np.testing.assert_array_equal(solve(dual, RBF(), X, 1e-3, small=True).beta, compiled.beta)
 
 

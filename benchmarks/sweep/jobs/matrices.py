@@ -59,6 +59,13 @@ def waves(times):
     return np.hstack([np.cos(times * FREQUENCIES), np.sin(times * FREQUENCIES)])
 
 
+def spectral_mixture(X, Y):
+    squares = cdist(X, Y, "sqeuclidean")
+    turns = ((np.exp(2j * np.pi / period * X), np.exp(2j * np.pi / period * Y)) for _, period in COMPONENTS)
+    cosines = (left.view(float) @ right.view(float).T for left, right in turns)
+    return sum(np.exp(squares * (-0.5 / length**2)) * one for (length, _), one in zip(COMPONENTS, cosines, strict=True))
+
+
 def gneiting(X, Y):
     spread = 1 + np.abs(X[:, 2:] - Y[:, 2])
     return np.exp(-cdist(X[:, :2], Y[:, :2]) / spread**0.25) / spread**1.5
@@ -103,6 +110,7 @@ def letter_counts(X, Y):
 
 
 FREQUENCIES = np.arange(1, 11) / 7
+COMPONENTS = (3000.0, 12.0), (1000.0, 44.0), (500.0, 180.0)  # of a spectral mixture: a length scale and a period
 table, plane, line = data.flights, data.clustered, data.series
 unit, levels = mapped(line, lambda X: X % 1), mapped(table, lambda X: (X[:, :3] > 0) * 1.0 + (X[:, :3] > 1))
 outputs, mixing = mapped(levels, lambda X: X[:, :1]), np.eye(3) + 0.5
@@ -129,8 +137,8 @@ matrix("wendland", plane, k.Wendland(), numpy, radial(lambda r: ((1 - r).clip(0)
 matrix("categorical", levels, k.Categorical(), numpy, radial(lambda share: np.exp(-3 * share), "hamming"))
 matrix("cosine", line, k.Cosine(period=12), numpy, lambda X, Y: np.cos((X - Y.T) * (np.pi / 6)))
 matrix("fourier-series", line, k.FourierSeries(FREQUENCIES), numpy, lambda X, Y: waves(X) @ waves(Y).T)
-mixture = 3 * skk.RBF()  # which is what the defaults, of period 1, leave at whole numbers
-matrix("spectral-mixture", mapped(line, np.round), k.SpectralMixture(), numpy, lambda X, Y: mixture(X, Y))
+mixture = k.Sum(*(k.RBF(lengthscale=length) * k.Cosine(period=period) for length, period in COMPONENTS))
+matrix("spectral-mixture", line, mixture, numpy, spectral_mixture)
 matrix("brownian", unit, k.Brownian(), numpy, lambda X, Y: np.minimum(X, Y.T))
 matrix("brownian-bridge", unit, k.BrownianBridge(), numpy, lambda X, Y: np.minimum(X, Y.T) - X * Y.T)
 matrix("arc-cosine", table, k.ArcCosine(), numpy, arc_cosine)

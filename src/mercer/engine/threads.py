@@ -71,7 +71,8 @@ def _blas() -> ThreadpoolController:
 
 def _set_blas(counts: list[int]) -> None:
     for library, count in zip(_blas().lib_controllers, counts, strict=True):
-        library.set_num_threads(count)
+        if library.num_threads != count:
+            library.set_num_threads(count)
         # Newer threadpoolctl lets only the thread that set a limit lift it, and ours may be lifted by another.
         getattr(library, "clear_controlling_thread", lambda: None)()
 

@@ -123,7 +123,7 @@ class Leaf(Kernel):
         """Its columns, and those of them in which codes stand for objects."""
         self.origin = _medians(self.select(X[:: len(X) // 64 + 1]))
         for name in self.by_column:
-            if np.iterable(value := getattr(self, name)) and (count := len(list(value))) != len(positions):
+            if np.ndim(value := getattr(self, name)) and (count := len(list(value))) != len(positions):
                 raise ValueError(
                     f"The {name} of {self.title} is for {count} columns, but the kernel acts on "
                     f"{len(positions)}. Give one number or one per column, or choose columns with columns=."

@@ -8,10 +8,10 @@ from mercer.inputs import Array
 
 def column_scales(X: Array) -> tuple[Array, Array]:
     """Each column's typical spread, which a few far rows do not inflate, and its range. Neither is ever 0."""
-    reach = np.ptp(X, axis=0)
-    sample = X[:: len(X) // 4096 + 1]
+    X = np.asfortranarray(X)
+    reach, sd, sample = np.ptp(X, axis=0), X.std(axis=0), X[:: len(X) // 4096 + 1]
     low, high = np.sort(sample, axis=0)[[len(sample) // 10, -1 - len(sample) // 10]]
-    spread = np.where(high > low, np.minimum(X.std(axis=0), high - low), X.std(axis=0))
+    spread = np.where(high > low, np.minimum(sd, high - low), sd)
     constant = np.where(X[0] != 0, np.abs(X[0]), 1.0)
     return np.where(reach > 0, spread, constant), np.where(reach > 0, reach, constant)
 

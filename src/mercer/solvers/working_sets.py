@@ -63,10 +63,20 @@ class WorkingSets:
             target /= 10  # a large C turns small violations into a wide gap
         if met and solution.converged and aim < target:
             self.most_steps = 5 * self.steps + 50 * len(dual)
+            self._settle_free_rows(cache, beta, residuals)
             self._descend(dual, cache, beta, residuals, aim)
             closer = self._solution(beta, residuals, True, tolerance)
             return closer if closer.gap <= solution.gap else solution
         return solution
+
+    def _settle_free_rows(self, cache: KernelCache, beta: Array, residuals: Array) -> None:
+        """Near the optimum it is known which rows are free, so one step of Newton's gains what many pairs would."""
+        free = np.flatnonzero(np.equal(*self.dual.slopes(beta, residuals)))
+        if 1 < len(free) ** 3 <= _NEWTON_FLOPS:
+            new = beta[free]
+            _newton(self.dual.subset(free), cache.block(free), new, residuals[free])
+            residuals -= cache.product(free, new - beta[free])
+            beta[free] = new
 
     def _fastest_cache(self, tolerance: float) -> KernelCache:
         """In single precision, if its rounding is well within the tolerance."""

@@ -164,7 +164,7 @@ def _read(frame: Any, name: str, as_labels: bool) -> Any:
     """A column as categories if it holds text, and otherwise as floats, since powers of integers overflow."""
     column = frame[name]
     if not (as_labels or _is_labels(column)):
-        return as_points(frame[[name]])[0][:, 0]
+        return as_points(column.to_frame())[0][:, 0]
     values = np.asarray(column)
     require_finite(np.where(pd.isna(values), np.nan, 0.0), f"Column {name!r}")
     if isinstance(column.dtype, pd.CategoricalDtype):
