@@ -62,15 +62,21 @@ class Cholesky:
 
     @cached_property
     def inverse_root(self) -> Array:
-        """L⁻ᵀ, which is upper triangular."""
-        if len(self._blocks) == 1:
-            blas.invert_triangle(inverse := np.tril(self._lower))
-            return inverse.T
-        root = np.eye(len(self._lower))
-        thread_map(
-            lambda rows: blas.divide_rows(root[rows, rows.start :], self._lower[rows.start :, rows.start :]),
-            self._blocks,
-        )
+        """L⁻ᵀ, which is upper triangular. Past its small pivots it takes products, which are faster than solves."""
+        lower = self._lower
+        blocks = spans(len(lower), min(max(len(lower) // 8, _BLOCK // 2), 2 * _BLOCK))
+        root, pivots = np.zeros(lower.shape), [np.tril(lower[block, block]) for block in blocks]
+        thread_map(blas.invert_triangle, pivots)
+
+        def fill(at: int) -> None:
+            rows = blocks[at]
+            root[rows, rows] = pivots[at].T
+            for columns, pivot in zip(blocks[at + 1 :], pivots[at + 1 :], strict=True):
+                done = slice(rows.start, columns.start)
+                blas.subtract_product(root[rows, columns], root[rows, done], lower[columns, done])
+                blas.multiply_rows(root[rows, columns], pivot)
+
+        thread_map(fill, range(len(blocks)))
         return root
 
     def inverse_diagonal(self) -> Array:
