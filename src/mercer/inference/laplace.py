@@ -39,9 +39,11 @@ class Laplace:
         self.sites, self.offset, self.solver, self._seed = sites, offset, solver, seed
         self.plan = solver.plan(sites, kernel, 0.0, seed)
 
-    def factor(self, kernel: Kernel, readings: Array, weights: Array, *more_columns: Array) -> Factor:
-        columns = np.column_stack([readings - self.offset, self.sites.trend, *more_columns])
-        sites = replace(self.sites, columns=columns, known=1 / weights)
+    def factor(self, kernel: Kernel, readings: Array, weights: Array) -> Factor:
+        columns = np.column_stack([readings - self.offset, self.sites.trend])
+        return self.factor_at(replace(self.sites, columns=columns, known=1 / weights), kernel)
+
+    def factor_at(self, sites: Sites, kernel: Kernel) -> Factor:
         return self.solver.replan(self.plan, sites, kernel, self._seed)(kernel, 0.0)
 
     def mode(self, kernel: Kernel, responses: Responses, latent: Array, tolerance: float = 0.0) -> "Mode":
@@ -107,9 +109,11 @@ def _relaxed(smoother: _Smoother, responses: Responses, latent: Array, tolerance
         sizes.append(size)
         if (trusted != step).any() or size < (tolerance if len(sizes) == 1 else tolerance / 10):
             break
-        changes = np.diff(errors, axis=0)
-        mixture = np.linalg.lstsq(changes @ changes.T, changes @ errors[-1])[0]
-        latent = ends[-1] + _trusted(responses, ends[-1], -mixture @ np.diff(ends, axis=0))
+        latent = ends[-1]
+        if len(ends) > 1:
+            changes = np.diff(errors, axis=0)
+            mixture = np.linalg.lstsq(changes @ changes.T, changes @ errors[-1])[0]
+            latent = latent + _trusted(responses, latent, -mixture @ np.diff(ends, axis=0))
     return ends[-1], sizes[0]
 
 
@@ -177,8 +181,9 @@ class Mode:
         responses, latent, smoother = self.responses, self.latent, self._smoother
         variances, noise = smoother.variances(), smoother.noise
         skew = variances / 2 * _slope(lambda by: responses.weights(latent + by * responses.unit)) / responses.unit
-        readings = self.factor.sites.targets[:, 0] + self.laplace.offset
-        factor = self.laplace.factor(self.factor.kernel, readings, 1 / noise, noise * skew)
+        sites, kernel = self.factor.sites, self.factor.kernel
+        columns = np.column_stack([sites.columns, noise * skew])
+        factor = self.factor.with_columns(columns) or self.laplace.factor_at(replace(sites, columns=columns), kernel)
         mixing = np.pad(smoother.fit.mixing, ((0, 1), (0, 0)))
         of_skew, root = np.zeros(mixing.shape), smoother.fit.root
         of_skew[1:, 0] = np.append(-root @ (root.T @ factor.gram[1:-1, -1]), 1.0)

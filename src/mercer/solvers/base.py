@@ -84,6 +84,10 @@ class Factor(ABC):
         """The variance that `predict` would give at each of these sites, were it not among them."""
         return (1 / self.precision_diagonal() - self.sites.noise(self.noise))[rows]
 
+    def with_columns(self, columns: Array) -> Self | None:
+        """For other columns at the same sites, if that costs much less than a new factor."""
+        return None
+
     def richer(self, times: float) -> Self:
         """This factor, predicting with about so many times the information, if it does not use all of it."""
         return self

@@ -1,8 +1,9 @@
 """The exact solver: a Cholesky factorisation of the whole covariance matrix."""
 
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -54,8 +55,17 @@ class DenseFactor(Factor):
             self._kernel_matrix = LagGram(lags, kernel.gram(sites.X[:1], sites.X[0] + points))
         self._cholesky = _factorise(self._kernel_matrix, sites.noise(noise))
         self.log_determinant = self._cholesky.log_determinant
-        self._whitened = self._cholesky.whiten(np.array(sites.columns.T, order="C"))
+        self._whiten_columns()
+
+    def _whiten_columns(self) -> None:
+        self._whitened = self._cholesky.whiten(np.array(self.sites.columns.T, order="C"))
         self.gram = self._whitened @ self._whitened.T
+
+    def with_columns(self, columns: Array) -> Self:
+        other = copy(self)
+        other.sites = replace(self.sites, columns=columns)
+        other._whiten_columns()
+        return other
 
     def solve(self, vectors: Array) -> Array:
         return self._cholesky.solve(vectors)
