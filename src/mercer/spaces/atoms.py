@@ -87,7 +87,7 @@ class Atoms:
         """Between these functionals of a process and the others, which are their representers' inner products."""
         gram = derivative_gram(kernel, self.points, self.directions, other.points, other.directions)
         if self.pointwise and other.pointwise:
-            return gram.dense()
+            return (Gram(gram.kernel, gram.left) if other is self else gram).dense()
         out, by_atom = np.zeros((len(self), len(other))), self.matrix.T.tocsr()
         mixing = None if other.pointwise else other.matrix
         for some in spans(len(self.points), max(2**21 // (len(other.points) + 1), 16)):
