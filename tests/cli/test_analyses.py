@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,17 @@ MANUAL = Path(__file__).parents[2] / "docs" / "command-line.md"
 
 def facts(command):
     return json.loads(run(f"{command} --json").stdout)
+
+
+def test_commands_without_a_model_start_without_scikit_learn(soil):
+    commands = [
+        "variogram soil.csv --target zinc --inputs x,y",
+        "compare soil.csv soil.csv --inputs x,y",
+        "simulate --kernel Matern(lengthscale=100) --at soil.csv --inputs x,y -o draws.csv",
+    ]
+    script = "import sys; sys.modules['sklearn'] = None; from mercer.cli import app\n"
+    script += f"for line in {commands}: assert not app(line.split(), standalone_mode=False)"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_as_many_folds_as_rows_give_the_leave_one_out_errors(soil):

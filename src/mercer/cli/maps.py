@@ -1,8 +1,6 @@
 """The work of `mercer map`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import ConvexHull, Delaunay, QhullError
 
+from mercer.cli.layers import write_layers
 from mercer.cli.models import predictions
 from mercer.cli.options import Recipe
 from mercer.cli.outputs import Outputs
@@ -24,7 +23,7 @@ from mercer.cli.selection import (
 )
 from mercer.cli.training import Training, prepare, read_for
 from mercer.inputs import Array, warn
-from mercer.io.rasters import OUTLINES, Raster, read_crs, read_region, write_geotiff
+from mercer.io.rasters import OUTLINES, Raster, read_crs, read_region
 from mercer.io.sources import Dialect
 from mercer.io.tables import read_table
 from mercer.kernels import Globe, Matern
@@ -128,33 +127,6 @@ def map_table(
     write_layers(outputs, raster, layers, list(cells.columns[:2]), crs, sites, degrees, log=bool(recipe.transform))
     outputs.table([pd.concat([cells, found], axis=1)])
     outputs.model(model, training.X, training.y, **training.arguments())
-
-
-def write_layers(
-    outputs: Outputs,
-    raster: Raster,
-    layers: Mapping[str, Array],
-    names: list[str],
-    crs: Any,
-    sites: Array | None = None,
-    degrees: bool = False,
-    log: bool = False,
-) -> None:
-    """The pictures and GeoTIFF files that are wanted."""
-    stretch = 1 / np.cos(np.radians(min(abs(raster.y.mean()), 80))) if degrees else 1.0
-
-    def panel(label: str, ax: Any) -> None:
-        from mercer import plot
-
-        colours = "magma" if label.endswith("_sd") else "viridis"
-        plot.surface(raster.x, raster.y, layers[label], ax=ax, label=label, sites=sites, cmap=colours, log=log)
-        ax.set(xlabel=plot.plain(names[0]), ylabel=plot.plain(names[1]), aspect=stretch)
-
-    tallness = stretch * len(raster.y) * raster.cell[1] / (len(raster.x) * raster.cell[0])
-    outputs.picture([partial(panel, label) for label in layers], (6, float(np.clip(4.2 * tallness + 0.7, 2.5, 7))))
-    if outputs.of("GeoTIFF") and crs is None:
-        warn("The GeoTIFF names no coordinate system, so a GIS cannot place it. Give --crs.")
-    outputs.write("GeoTIFF", lambda path: write_geotiff(path, raster, layers, crs))
 
 
 def _require_degrees(sites: Array, names: list[str]) -> None:

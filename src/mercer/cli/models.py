@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier, is_outlier_detector
 
 import mercer
 from mercer.cli.messages import print_result
@@ -71,6 +70,8 @@ def predictions(
     model: Any, X: pd.DataFrame, latent: bool = False, level: float | None = None, **per_row: pd.Series
 ) -> pd.DataFrame:
     """All that the model says about each row, under names for a table."""
+    from sklearn.base import is_classifier, is_outlier_detector  # which is slow to import, and some commands never do
+
     if (latent or level) and not gives_sd(model):
         raise ValueError(f"{type(model).__name__} predicts no sd, so it takes neither --latent nor --level.")
     targets = ["intensity"] if hasattr(model, "window_") else getattr(model, "target_names_", None)

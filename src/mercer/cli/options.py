@@ -147,6 +147,9 @@ class Recipe:
     ] = None
 
 
+_WITHOUT_MODELS = {"compare", "simulate", "variogram"}  # and so without scikit-learn, a third of the time to start
+
+
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """The command with plain messages, and with each dataclass among its parameters spread into options."""
     own = signature(command).parameters
@@ -156,7 +159,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     def run(**given: Any) -> None:
         for name, group in groups.items():
             given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
-        _load_library()
+        _load_library(command.__name__ not in _WITHOUT_MODELS)
         with plain_messages():
             command(**given)
 
@@ -171,10 +174,12 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @cache
-def _load_library() -> None:
+def _load_library(models: bool) -> None:
     """Import with the garbage collector off. Searching the modules for garbage takes a fifth of a short command."""
     gc.disable()
-    import_module("mercer.cli.models")
+    import_module("mercer.cli.outputs")
+    if models:
+        import_module("mercer.models.base")
     gc.freeze()
     gc.enable()
     atexit.register(gc.freeze)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import mercer
-from mercer.cli.maps import write_layers
+from mercer.cli.layers import write_layers
 from mercer.cli.models import input_names, load_named, text_inputs
 from mercer.cli.outputs import Outputs
 from mercer.cli.selection import complete_rows, default_inputs, holding_text, split_names
