@@ -5,10 +5,10 @@ import pytest
 from distributed import Client
 
 from mercer.engine import backend
-from mercer.models import partitions, whole
+from mercer.models import partitions, regions, whole
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def cluster():
     """Two worker processes on loopback."""
     addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
@@ -19,9 +19,10 @@ def cluster():
 @pytest.fixture
 def client(cluster, monkeypatch):
     """With the sizes shrunk at which rows are left in their partitions, and regions are split."""
-    monkeypatch.setattr(partitions, "SAMPLE_ROWS", 3000)
-    monkeypatch.setattr(whole, "REGION_ROWS", 3000)
-    monkeypatch.setattr(whole, "_COARSE_ROWS", 200)
+    monkeypatch.setattr(partitions, "SAMPLE_ROWS", 1200)
+    monkeypatch.setattr(whole, "MOST_RANK", 300)
+    monkeypatch.setattr(regions, "REGION_ROWS", 1200)
+    monkeypatch.setattr(regions, "_COARSE_ROWS", 200)
     with cluster.as_current():
         yield cluster
 
@@ -35,17 +36,17 @@ def small_jobs_too(monkeypatch):
 @pytest.fixture(scope="module")
 def table():
     """In raw units, with a smooth target, a rough one, and a category that is too rare for a sample."""
-    rng, count = np.random.default_rng(0), 12_000
+    rng, count = np.random.default_rng(0), 4800
     unit = rng.random((count, 2))
     waves = rng.standard_cauchy((2, 400)) * 4
     soil = rng.choice(["clay", "sand"], count)
-    soil[7000] = "peat"
+    soil[3000] = "peat"
     return pd.DataFrame(
         {
             "east": 7.4e5 + 1e3 * unit[:, 0],
             "north": 7.2e6 + 1e3 * unit[:, 1],
             "soil": soil,
-            "weight": rng.integers(0, 3, count),
+            "weight": rng.integers(0, 3, count) + (soil == "peat"),
             "smooth": 300 + np.sin(4 * unit[:, 0]) * unit[:, 1] + 0.1 * rng.standard_normal(count),
             "rough": np.cos(unit @ waves + rng.uniform(0, 7, 400)).sum(axis=1) / 14 + 0.05 * rng.standard_normal(count),
         }

@@ -12,6 +12,7 @@ from sklearn.base import clone
 from mercer import GPRegressor
 from mercer.engine.cluster.parts import ClusterParts
 from mercer.kernels import RBF, Matern
+from mercer.solvers import Vecchia
 
 PLACE = ["east", "north"]
 
@@ -19,9 +20,9 @@ PLACE = ["east", "north"]
 @pytest.mark.parametrize(
     ("kernel", "target", "partitioned", "step"),
     [
-        (Matern(nu=0.5), "rough", False, 5),
+        (Matern(nu=0.5, anisotropy="none"), "rough", False, 5),
         (RBF(lengthscale=400, variance=1.0), "smooth", True, 3),
-        (Matern(nu=0.5), "rough", True, -2),
+        (Matern(nu=0.5, lengthscale=150, variance=1.0), "rough", True, -2),
     ],
     ids=["in memory", "low rank", "regions"],
 )
@@ -31,7 +32,8 @@ def test_a_worker_is_killed_in_mid_fit(
     client.wait_for_workers(2)
     if not partitioned:
         request.getfixturevalue("small_jobs_too")
-    model, data = GPRegressor(kernel, backend="dask"), frame if partitioned else table
+    model = GPRegressor(kernel, solver="auto" if partitioned else Vecchia(10), backend="dask")
+    data = frame if partitioned else table
     gather, steps, killed, fatal = ClusterParts._gather, count(), [], None
 
     def counted(self, tasks):

@@ -45,8 +45,12 @@ class Parts(Generic[Part]):
         return [work(item) for item in self.items]
 
     def sum(self, work: Callable[[Part], Any]) -> Any:
-        """Tuples are summed entry by entry. The order is fixed, so that the result is too."""
-        return total(*self.each(work))
+        """Tuples are summed entry by entry."""
+        return self.reduce(work, total)
+
+    def reduce(self, work: Callable[[Part], Result], combine: Callable[..., Result]) -> Result:
+        """`combine` takes a few results, or its own, in the order of the parts. That is fixed, so the result is too."""
+        return combine(*self.each(work))
 
     def regroup(self, split: Callable[[Part], tuple[Any, Any]], count: int) -> "Parts[Any]":
         """`count` arrays of rows, in no set order. `split` gives a part's rows, and the place that each goes to."""

@@ -159,13 +159,25 @@ class _Combination(Composite):
         return tuple(zip(*(part.linearize(pairs.part(at)) for at, part in enumerate(self.parts)), strict=True))
 
     def _joined(self, guesses: list[tuple[Kernel, list[Free]]]) -> tuple[Self, list[Free]]:
-        return type(self)(*(kernel for kernel, _ in guesses)), [one for _, free in guesses for one in free]
+        return self.with_parts([kernel for kernel, _ in guesses]), [one for _, free in guesses for one in free]
 
 
 class Sum(_Combination):
     """k₁ + k₂ + …: independent processes, added."""
 
     operation = np.add
+    _typical: Array | None = None
+    """Where variances vary, some rows to weigh the parts at, so that a point's place does not depend on its company."""
+
+    def bound_to(self, schema: Schema, X: Array) -> Self:
+        bound = super().bound_to(schema, X)
+        bound._typical = None if bound.stationary or not len(X) else X[:: len(X) // 256 + 1].copy()
+        return bound
+
+    def with_parts(self, parts: list[Any]) -> Self:
+        changed = super().with_parts(parts)
+        changed._typical = self._typical
+        return changed
 
     def expression(self, digits: int | None = None) -> str:
         return " + ".join(part.expression(digits) for part in self.parts)
@@ -202,7 +214,7 @@ class Sum(_Combination):
         return sum(part.unresolved_variance() for part in self.parts)
 
     def locate(self, X: Array) -> Array:
-        variances = np.array([part.mean_variance(X) for part in self.parts])
+        variances = np.array([part.mean_variance(X if self._typical is None else self._typical) for part in self.parts])
         shares = np.sqrt(variances / (variances.sum() or 1.0))
         return np.hstack([share * part.locate(X) for share, part in zip(shares, self.parts, strict=True)])
 

@@ -32,8 +32,8 @@ class Territories:
         margins = []
         for box in zip(lower, upper, strict=True):
             inside = _inside(sample, *box)
-            outside = np.append(np.sort(_distances(sample[~inside], *box)), 0.0)
-            margins.append(outside[: int(halo * inside.sum()) + 1].max())
+            gaps, rank = _distances(sample, *box), min(int((1 + halo) * inside.sum()), len(sample) - 1)
+            margins.append(np.partition(gaps, rank)[rank])
         return cls(lower, upper, np.array(margins))
 
     def __len__(self) -> int:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from math import ceil
 from operator import methodcaller
+from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -111,8 +112,10 @@ class Cluster:
     def partitions(self, X: Any, others: Sequence[Any], names: Sequence[str]) -> Parts[Any] | None:
         return sources.partitions(client(), X, others, names) if sources.is_partitioned(X) else None
 
+    def glimpsed(self, folder: Path) -> tuple[Any, Any]:
+        return sources.glimpsed(client(), folder)
+
     collected = staticmethod(sources.joined)
-    complete_rows = staticmethod(sources.complete_rows)
 
 
 def _times(kernel: Any, right: Any, vectors: Array, left: Any) -> Array:

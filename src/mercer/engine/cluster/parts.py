@@ -16,13 +16,14 @@ from distributed import Client, get_worker, wait
 
 from mercer.engine.backend import using
 from mercer.engine.memory import limited_to
-from mercer.engine.parts import Part, Parts, Result, total
+from mercer.engine.parts import Part, Parts, Result
 from mercer.engine.progress import tick
 from mercer.engine.threads import own_threads, spans
 from mercer.objects import all_objects
 
 _SMALL_PARCEL = 100_000  # bytes, up to which each task carries its own copy
 _KEPT_SHARE = 0.2  # of the workers' memory
+_WEIGHED_PARTS = 3
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _TERMS_PER_SUM, _GLANCE = 4, 0.25
 
@@ -135,10 +136,14 @@ class ClusterParts(Parts[Part]):
         return ClusterParts(self._client, self._running().persist(self.tasks, optimize_graph=False))
 
     def kept_if_room(self) -> "ClusterParts[Part]":
-        first = self.only([0]).kept()
-        every: ClusterParts[Part] = ClusterParts(self._client, first.tasks + self.tasks[1:])
+        """Judged by a few from end to end, since the first file is often empty."""
+        places = np.unique(np.linspace(0, len(self) - 1, _WEIGHED_PARTS, dtype=int)).tolist()
+        weighed = self.only(places).kept()
         room = sum(one["memory_limit"] or np.inf for one in self._client.scheduler_info(-1)["workers"].values())
-        return every.kept() if first.each(size_of)[0] * len(self) <= _KEPT_SHARE * room else every
+        if max(weighed.each(size_of)) * len(self) > _KEPT_SHARE * room:
+            return self
+        tasks = dict(enumerate(self.tasks)) | dict(zip(places, weighed.tasks, strict=True))
+        return ClusterParts(self._client, tasks.values()).kept()
 
     def ask(self, work: Callable[[Part, Any], Result], questions: Mapping[int, Any]) -> list[Result]:
         packed = parcel(work)
@@ -147,11 +152,11 @@ class ClusterParts(Parts[Part]):
     def each(self, work: Callable[[Part], Result]) -> list[Result]:
         return self.map(work).items
 
-    def sum(self, work: Callable[[Part], Any]) -> Any:
-        terms, add = self.map(work).tasks, parcel(total)
+    def reduce(self, work: Callable[[Part], Result], combine: Callable[..., Result]) -> Result:
+        terms, add = self.map(work).tasks, parcel(combine)
         while len(terms) > _TERMS_PER_SUM:
             terms = [delayed(run)(add, *terms[span]) for span in spans(len(terms), _TERMS_PER_SUM)]
-        return total(*self._gather(terms))
+        return combine(*self._gather(terms))
 
     def regroup(self, split: Callable[[Part], tuple[Any, Any]], count: int) -> "ClusterParts[Any]":
         frames = [delayed(_labelled)(task) for task in self.map(split).tasks]

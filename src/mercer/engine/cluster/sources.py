@@ -17,6 +17,7 @@ from distributed import Client
 from mercer.engine.cluster.parts import Box, ClusterParts
 
 _FILE_BLOCK = "32MB"
+_GLIMPSED_PARTS, _GLIMPSED_ROWS = 16, 2000
 
 
 def is_partitioned(X: Any) -> bool:
@@ -59,9 +60,15 @@ def partitions(client: Client, X: Any, others: Sequence[Any], names: Sequence[st
     return ClusterParts(client, (delayed(_completed)(row, Box(list(given)), constants) for row in rows))
 
 
-def complete_rows(folder: Path, columns: dict[str, str]) -> dd.DataFrame:
-    """These columns, under their new names, of the rows that have them all."""
-    return _opened(folder)[list(columns)].dropna().rename(columns=columns)
+def glimpsed(client: Client, folder: Path) -> tuple[dd.DataFrame, pd.DataFrame]:
+    """A folder as a frame, and a few rows from all through it."""
+    frame = _opened(folder)
+    some = frame.partitions[:: frame.npartitions // _GLIMPSED_PARTS + 1]
+    return frame, client.compute(some.map_partitions(_thinned, meta=frame), sync=True)
+
+
+def _thinned(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.sample(min(len(rows), _GLIMPSED_ROWS), random_state=0)
 
 
 def joined(results: ClusterParts[Any], lengths: Sequence[float], example: Any) -> Any:

@@ -29,11 +29,12 @@ def on_all_rows(
 
 
 def _polished(whole: Whole, found: Parameters, kernel: Kernel, noise: float | Learn | None) -> Parameters:
-    if (plan := whole.likelihood()) is None:
+    if (likelihood := whole.likelihood(FINAL_BUDGET)) is None:
         return found
     tick("polishing the parameters on all the rows")
-    sample, no_scatter = whole.pilot.sites, Scatter(np.empty(0), np.empty((0, 1)), np.empty(0))
-    learner = Learner(sample, no_scatter, whole.schema, float(sample.targets.var()), noise, None, whole.seed)
+    sample, (plan, scatter) = whole.pilot.sites, likelihood
+    scatter = Scatter.none() if isinstance(noise, float) else scatter
+    learner = Learner(sample, scatter, whole.schema, float(sample.targets.var()), noise, None, whole.seed)
     coordinates = learner.coordinates(kernel, found.noise)
     stage = Stage(Vecchia(), plan, FINAL_BUDGET, found.kernel)
     best = learner.descend(coordinates, stage, coordinates.clip(np.zeros(coordinates.size)), ROUGH / 2)

@@ -93,11 +93,15 @@ def fit_least_squares(rows: Rows, y: Array, rounding: Rounding | None) -> Fit:
 
 def fit_partitions(parts: Parts[Observed]) -> Fit:
     """Least squares, from a triangle for each partition."""
-    triangles, counts, log_determinants = zip(*parts.each(_reduced), strict=True)
-    stacked, count = np.vstack(triangles), sum(counts)
+    stacked, count, log_determinant = parts.reduce(_reduced, _stacked)
     solution = least_squares(stacked[:, :-1], stacked[:, -1])
     require_rows(count, solution.basis.rank, weighted=count != round(count))
-    return gaussian_fit("Least squares", solution, count, sum(log_determinants))
+    return gaussian_fit("Least squares", solution, count, log_determinant)
+
+
+def _stacked(*reduced: tuple[Array, float, float]) -> tuple[Array, float, float]:
+    triangles, counts, log_determinants = zip(*reduced, strict=True)
+    return np.linalg.qr(np.vstack(triangles), "r"), sum(counts), sum(log_determinants)
 
 
 def _reduced(part: Observed) -> tuple[Array, float, float]:

@@ -79,7 +79,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         with progress("Finding components"):
             found, values = principal_components(kernel, points, count or rows, center, seed, parts)
             sums, trace = values.sum(axis=0), kernel.gram(points).diagonal().sum()
-            if partitions and parts:
+            if partitions and parts is not None:
                 by_part, traces, ends = zip(*parts.each(partial(_tally, kernel, found)), strict=True)
                 rows, sums, trace, values = partitions.rows, sum(by_part), sum(traces), np.vstack(ends)
         kept = slice(count or max(np.count_nonzero(found.eigenvalues), 1))
