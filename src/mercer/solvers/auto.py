@@ -13,7 +13,7 @@ from mercer.solvers.conditionals import Conditionals, Piece
 from mercer.solvers.dense import Dense
 from mercer.solvers.inducing import Features, choose_centres
 from mercer.solvers.neighborhoods import principal_coordinates
-from mercer.solvers.products import is_near_linear
+from mercer.solvers.products import is_near_linear, lattice_of
 from mercer.solvers.sites import Sites
 from mercer.solvers.state_space import StateSpace
 from mercer.solvers.vecchia import MOST_RANK, LowRank, Vecchia, negligible
@@ -27,6 +27,7 @@ _PROBES, _MANY_NEIGHBORS = 128, 120
 _EXCESS = 0.01
 _FEW_CENTRES, LEARNING_RANK, _JOINT_RANKS = 32, 128, (0, 64, 128, 256, 512, 1024)
 _MANY = 50_000  # sites, from which a low-rank part alone may go to a higher rank
+_MODEST_RANK, _VERY_MANY = 512, 300_000  # the most beside neighbours, past so many sites
 
 
 def for_pilot(sites: Sites, kernel: Kernel) -> Solver:
@@ -43,9 +44,22 @@ def for_learning(sites: Sites, kernel: Kernel, noise: float, seed: int) -> Solve
     return for_polish(sites, kernel) or approximate(sites, kernel, noise, seed, 2 * LEARNING_RANK)
 
 
-def for_prediction(sites: Sites, kernel: Kernel, noise: float, seed: int) -> Solver:
-    exact = _exact(sites, kernel, (_MEDIUM if is_near_linear(kernel, sites.X) else _LARGE) * reach(kernel))
-    return exact or approximate(sites, kernel, noise, seed, MOST_RANK if len(sites) > _MANY else _JOINT_RANKS[-1])
+def for_prediction(sites: Sites, kernel: Kernel, noise: float, seed: int, sds: bool = True) -> Solver:
+    """`sds` says whether variances and the likelihood will matter."""
+    on_mesh, many = is_near_linear(kernel, sites.X), len(sites) > _MANY
+    if exact := _exact(sites, kernel, (_MEDIUM if on_mesh else _LARGE) * reach(kernel)):
+        return exact
+    # On a mesh the mean is exact at any rank, and sds are levelled, so a high one does not repay its cost.
+    solver = approximate(
+        sites, kernel, noise, seed, (_MODEST_RANK if on_mesh else MOST_RANK) if many else _JOINT_RANKS[-1]
+    )
+    if not (many and isinstance(solver, Vecchia) and solver.rank):
+        return solver
+    rough = any(kernel.smoothness(column) < np.inf for column in kernel.used_columns())
+    if len(sites) > _VERY_MANY and rough and lattice_of(kernel, sites.X):
+        return Vecchia()  # features that are too many to keep would cost several times the FFT at each step
+    # Without sds the factor only has to estimate the low-rank part. It is predictions that need many neighbours.
+    return solver if sds or on_mesh else Vecchia(solver.neighbors // 3, solver.rank, 2 * solver.neighbors)
 
 
 def _exact(sites: Sites, kernel: Kernel, most: float) -> Solver | None:
@@ -76,7 +90,8 @@ def approximate(sites: Sites, kernel: Kernel, noise: float, seed: int, most_rank
     rank = trial.take_centres(centres(most_rank))
     if trial.log_variance(0, rank) - trial.log_variance(plain.neighbors, rank) < _EXCESS / 4:
         return LowRank(rank, exact_mean=exact_mean)
-    ranks = [one for one in _JOINT_RANKS if one < rank] + [rank] * (rank <= _JOINT_RANKS[-1])
+    most = _MODEST_RANK if len(sites) > _VERY_MANY else _JOINT_RANKS[-1]
+    ranks = [one for one in _JOINT_RANKS if one < min(rank, most)] + [min(rank, most)]
     # The values at the centres are not known but estimated, which costs about a site each.
     logs = np.array([trial.log_variance(plain.neighbors, one) + one / len(sites) for one in ranks])
     return Vecchia(rank=ranks[int(np.argmax(logs < logs.min() + _EXCESS / 2))])

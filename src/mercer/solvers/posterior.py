@@ -60,7 +60,7 @@ class Posterior:
     def solve(cls, sites: Sites, kernel: Kernel, noise: float, solver: Solver | None, seed: int, sds: bool) -> Self:
         """Condition on the sites, choosing the solver if there is none. `sds` says whether variances will matter."""
         tick("factorising")
-        self = cls(sites, kernel, noise, solver or auto.for_prediction(sites, kernel, noise, seed), seed)
+        self = cls(sites, kernel, noise, solver or auto.for_prediction(sites, kernel, noise, seed, sds), seed)
         self.solution = self._solve(sds)
         unrefined = solver is None and not self.solver.refines
         if self.solution.error > TOLERANCE and unrefined and isinstance(self.solver, LowRank):

@@ -41,9 +41,8 @@ def fast_products(kernel: Kernel, X: Array) -> Iterator[Product]:
     """The near-linear products that suit this kernel and these points, each more accurate than the last."""
     if len(X) <= FEW_SITES:
         return
-    used = kernel.used_columns()
-    if kernel.stationary and 0 < len(used) <= 3 and (grid := Lattice.through(X[:, used])):
-        yield _LatticeProduct(kernel, X, used, grid)
+    if grid := lattice_of(kernel, X):
+        yield _LatticeProduct(kernel, X, kernel.used_columns(), grid)
     terms = kernel.terms()
     if terms is not None and all(_suits_mesh(term, X) for term in terms):
         for order in _MESH_ORDERS:
@@ -51,6 +50,12 @@ def fast_products(kernel: Kernel, X: Array) -> Iterator[Product]:
             if _PAIRS_PER_CELL * product.cells > len(X) ** 2 / 2:
                 return
             yield product
+
+
+def lattice_of(kernel: Kernel, X: Array) -> Lattice | None:
+    """The grid through the points, if an FFT on it can do the products."""
+    used = kernel.used_columns()
+    return Lattice.through(X[:, used]) if kernel.stationary and 0 < len(used) <= 3 else None
 
 
 def direct_product(kernel: Kernel, X: Array, dtype: type, keep: bool) -> SymmetricProduct:
