@@ -36,12 +36,16 @@ class Job:
     sides: dict[str, Side]
     sizes: tuple[int, ...]
     growth: float
+    slow_from: float
 
 
-def job(name, data, judge, ours, *peers, sizes=USUAL, growth=1):
-    """`data(rows)` goes to each side, whose result `judge(data, result)` scores. The job needs time ∝ rows^growth."""
+def job(name, data, judge, ours, *peers, sizes=USUAL, growth=1, slow_from=inf):
+    """`data(rows)` goes to each side, whose result `judge(data, result)` scores. The job needs time ∝ rows^growth.
+
+    From `slow_from` rows it takes about a minute or more, and so runs after all others.
+    """
     sides = {side.library: side for side in (Side(MERCER, ours), *peers)}
-    _JOBS[name] = Job(data, judge, sides, sizes, growth)
+    _JOBS[name] = Job(data, judge, sides, sizes, growth, slow_from)
 
 
 def job_modules():

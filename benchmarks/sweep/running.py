@@ -108,6 +108,6 @@ class Sweep:
 
 
 def _stage(row):
-    """Rows of one stage run a library at a time. Large ones run one by one, those that may take a minute last."""
+    """Rows of one stage run a library at a time. Large ones run one by one, so that a stop leaves few without peers."""
     name, rows = row
-    return (0, rows) if rows <= LARGE else (1, rows > 100_000 and 100_000 in all_jobs()[name].sizes, rows, name)
+    return rows >= all_jobs()[name].slow_from, rows, name if rows > LARGE else ""

@@ -53,7 +53,7 @@ def sklearn_pca(p):
 
 # With given parameters
 dense_ridge = sklearn(predicted(sklearn_ridge), DENSE_ROWS)
-job("ridge-flights", data.flights, rmse, predicted(ridge), dense_ridge, sizes=(100, 1_000, *STEPPED[1:]))
+job("ridge-flights", data.flights, rmse, predicted(ridge), dense_ridge, sizes=STEPPED, slow_from=1_000_000)
 job("ridge-wide", data.wide, rmse, predicted(ridge), dense_ridge, sizes=SQUARE)
 job("ridge-frame", data.framed(data.diamonds), rmse, predicted(ridge), dense_ridge, sizes=SQUARE)
 job("svc-flights", data.classes(data.flights), error_rate, predicted(svc), *svms("SVC", C=10), sizes=STEPPED)

@@ -52,17 +52,17 @@ def on_the_sphere(d):
 # Tables, with a length scale for each column
 per_column = sklearn_gp(lambda p: 1.0 * skk.Matern(np.full(p, np.sqrt(p)))), gpboost(cov_function="matern_ard")
 job("gp-diamonds", data.diamonds, rmse, gp(), *per_column, sizes=SQUARE)
-job("gp-flights", data.flights, rmse, gp(), *per_column, sizes=STEPPED)
+job("gp-flights", data.flights, rmse, gp(), *per_column, sizes=STEPPED, slow_from=100_000)
 job("gp-wide", data.wide, rmse, gp(), *per_column, sizes=SMALL)
 sklearn_frame = per_column[0].run
 frame_peers = sklearn(lambda d: sklearn_frame(encoded(d)), 2_000), gpboost(encoded, cov_function="matern_ard")
 job("gp-frame", data.gems, rmse, gp(), *frame_peers, sizes=SMALL)
 
 # Maps
-job("gp-clustered", data.clustered, rmse, gp(matern()), *isotropic_peers(), sizes=STEPPED)
+job("gp-clustered", data.clustered, rmse, gp(matern()), *isotropic_peers(), sizes=STEPPED, slow_from=1_000_000)
 job("gp-gridded", data.gridded, rmse, gp(matern()), *isotropic_peers(), sizes=STEPPED)
 job("gp-repeated", data.repeated, rmse, gp(matern()), *isotropic_peers(), sizes=STEPPED[:3])
-job("gp-matern-1.2", data.clustered, rmse, gp(matern(1.2)), *isotropic_peers(1.2), sizes=STEPPED[:3])
+job("gp-matern-1.2", data.clustered, rmse, gp(matern(1.2)), *isotropic_peers(1.2), sizes=SMALL)
 job("gp-globe", data.storms, rmse, gp(kernels.Globe(matern())), gpboost(on_the_sphere), sizes=SMALL)
 job("gp-spde", data.gridded, rmse, gp(kernels.SPDE()), *isotropic_peers(), sizes=SMALL)
 job("gp-reduced-rank", data.gridded, rmse, gp(kernels.ReducedRank(n_terms=300)), *isotropic_peers())
