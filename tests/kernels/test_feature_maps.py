@@ -1,5 +1,6 @@
 """Kernels from a user's own map or matrix."""
 
+from collections import Counter
 from functools import partial
 
 import numpy as np
@@ -51,15 +52,14 @@ def test_values():
     ],
 )
 def test_each_point_is_mapped_once(make, kind, count):
-    (X, y, new), seen = survey(count), []
+    (X, y, new), seen = survey(count), Counter()
 
     def phi(points):
-        seen.extend(points[:, 0])
+        seen.update(map(tuple, points))
         return ripples(points)
 
     kind(make(phi)).fit(X, y > 0.5 if kind is SVC else y).predict(new)
-    assert np.isin(seen, X[:, 0]).sum() == count
-    assert np.isin(seen, new[:, 0]).sum() == len(new)
+    assert {seen[tuple(point)] for point in (*X, *new)} == {1}
 
 
 def test_a_map_that_changes_between_fits_is_asked_again():
