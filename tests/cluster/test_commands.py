@@ -14,7 +14,7 @@ def test_a_folder_of_parquet_files_gives_the_fit_of_one_file(table, client, tmp_
     table.to_parquet("rows", partition_cols=["soil"])
     table[:0].drop(columns="soil").to_parquet("rows/soil=clay/0.parquet")
     options = "--target Smooth --inputs east,soil,day --model linear --weights weight"
-    run(f"fit rows {options} --backend dask -o folder.mercer")
+    assert "Dropped" not in run(f"fit rows {options} --backend dask -o folder.mercer").stderr
     run(f"fit rows.parquet {options} -o file.mercer")
     assert_allclose(mercer.load("folder.mercer").coefficients(), mercer.load("file.mercer").coefficients(), 1e-6, 1e-12)
     assert "give --backend dask" in run(f"fit rows {options}", 1).stderr

@@ -61,12 +61,13 @@ def test_the_method_suits_the_data(kernel, target, method, table, frame, new):
     )
 
 
-def test_regions_learn_what_one_machine_does(table, frame):
+def test_regions_learn_what_one_machine_does(table, client, rng):
+    rows = table[PLACE].assign(noisy=table.rough + 0.5 * rng.standard_normal(len(table)))
     model = GPRegressor(Matern(nu=0.5, anisotropy="none"))
-    spread = on_dask(model).fit(frame[PLACE], frame.rough)
-    model.fit(table[PLACE], table.rough)
+    spread = on_dask(model).fit(in_parts(rows), "noisy")
+    model.fit(rows[PLACE], rows.noisy)
     # A fit to the sample alone has twice this error.
-    assert abs(spread.noise_ - model.noise_) < model.standard_errors_["noise"]
+    assert abs(spread.noise_ - model.noise_) < model.standard_errors_["noise"] < 0.1 * model.noise_
     assert_allclose(spread.standard_errors_["noise"], model.standard_errors_["noise"], 0.25)
     assert abs(spread.log_marginal_likelihood_ - model.log_marginal_likelihood_) < 0.003 * len(table)
 

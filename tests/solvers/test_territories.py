@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from mercer.inputs import Schema
+from mercer.kernels import Constant, Linear, Matern
 from mercer.solvers.territories import Territories
 
 
@@ -31,3 +33,10 @@ def test_every_point_has_one_owner_which_gets_it_with_its_whole_margin(seed):
 
 def test_equal_points_make_one_territory():
     assert len(Territories.dividing(np.ones((50, 2)), 4, 0.1)) == 1
+
+
+def test_a_points_place_does_not_depend_on_its_company(rng):
+    X = rng.random((500, 2))
+    kernel = Constant(variance=2.0) * (Linear(variance=30.0) + Matern(lengthscale=0.2, variance=1.0))
+    bound, corner = kernel.bind(Schema.numeric(2), X), X.max(axis=1) < 0.3
+    np.testing.assert_allclose(bound.locate(X[corner]), bound.locate(X)[corner], 1e-12)

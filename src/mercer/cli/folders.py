@@ -1,5 +1,6 @@
 """Fit to a folder of Parquet files, whose rows only a cluster's workers read."""
 
+import warnings
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -30,7 +31,9 @@ def fit_folder(folder: Path, dialect: Dialect, recipe: Recipe) -> Any:
     if not len(glimpse):
         raise ValueError(f"{folder} holds no rows, or mostly empty files.")
     table = Table(folder, _numbered(glimpse), None, "", dialect)
-    training, per_row = prepare(recipe, table), per_row_columns(recipe)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Dropped .* for missing values")  # which would count only these few rows
+        training, per_row = prepare(recipe, table), per_row_columns(recipe)
     labels = {name: table.column(name).stored.name for name in [*training.X, str(recipe.target), *per_row.values()]}
     read = partial(_values, replace(table, cells=table.cells[:0]), labels, holding_text(table, list(labels)))
     rows = frame[list(dict.fromkeys(labels.values()))]

@@ -76,7 +76,7 @@ def _frame_points(frame: Any, like: Schema | None, objects: bool) -> tuple[Array
 
 def _all_numbers(frame: Any) -> bool:
     """Whether this is a pandas frame of NumPy's numbers."""
-    return hasattr(frame, "iloc") and all(isinstance(one, np.dtype) and one.kind in "biuf" for one in frame.dtypes)
+    return hasattr(frame, "iat") and all(isinstance(one, np.dtype) and one.kind in "biuf" for one in frame.dtypes)
 
 
 def _object_columns(X: Any, like: Schema | None) -> list[Any] | None:

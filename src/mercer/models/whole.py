@@ -96,7 +96,7 @@ class Whole:
     def likelihood(self, budget: int) -> tuple[Plan, Scatter] | None:
         """One that sees the scales between the sample's points, where neighbours alone can learn from them."""
         pilot = self.pilot.solver
-        if self._centres is not None or isinstance(pilot, LowRank) or getattr(pilot, "rank", 0):
+        if self._centres is not None or isinstance(pilot, LowRank) or getattr(pilot, "rank", 0) > 0:
             return None
         return self._regions.likelihood(budget)
 

@@ -4,14 +4,20 @@ import ctypes
 import platform
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
+from uuid import uuid4
 
 import cloudpickle
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask import delayed
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+from dask.utils import ensure_dict
 from distributed import Client, get_worker, wait
 
 from mercer.engine.backend import using
@@ -19,6 +25,7 @@ from mercer.engine.memory import limited_to
 from mercer.engine.parts import Part, Parts, Result
 from mercer.engine.progress import tick
 from mercer.engine.threads import own_threads, spans
+from mercer.inputs import Array
 from mercer.objects import all_objects
 
 _SMALL_PARCEL = 100_000  # bytes, up to which each task carries its own copy
@@ -159,10 +166,24 @@ class ClusterParts(Parts[Part]):
         return combine(*self._gather(terms))
 
     def regroup(self, split: Callable[[Part], tuple[Any, Any]], count: int) -> "ClusterParts[Any]":
-        frames = [delayed(_labelled)(task) for task in self.map(split).tasks]
-        meta = self._gather([delayed(Box)(frames[0].head(0))])[0]
+        graph, name = self.map(split)._followed_by(_labelled)
+        frames = [Delayed((name, at), graph, layer=name) for at in range(len(self))]
+        meta = self._gather([delayed(_no_rows)(self.only([0]).map(split).tasks[0])])[0]
         grouped = dd.from_delayed(frames, meta, verify_meta=False).set_index("place", divisions=[*range(count), count])
         return ClusterParts(self._client, (delayed(_rows)(task) for task in grouped.to_delayed()))
+
+    def as_array(self, lengths: Sequence[float], like: Array, at: int | None = None) -> da.Array:
+        """The arrays that the parts hold, or hold `at` a place in a tuple, end to end."""
+        graph, name = self._followed_by(partial(_unboxed, at), *[0] * (like.ndim - 1))
+        return da.Array(graph, name, (tuple(lengths), *((size,) for size in like.shape[1:])), like.dtype)
+
+    def _followed_by(self, finish: Callable[[Box], Any], *index: int) -> tuple[HighLevelGraph, str]:
+        """A graph of one layer, and its name. With a layer for each task, Dask's time goes with their square."""
+        tasks, name = ensure_dict(HighLevelGraph.merge(*(task.dask for task in self.tasks))), f"rows-{uuid4().hex}"
+        for place, task in enumerate(self.tasks):
+            key: Any = (name, place, *index)
+            tasks[key] = Task(key, finish, TaskRef(task.key))
+        return HighLevelGraph.from_collections(name, tasks), name
 
     def _running(self) -> Client:
         if not self:
@@ -190,6 +211,14 @@ class ClusterParts(Parts[Part]):
 def _labelled(box: Box) -> pd.DataFrame:
     rows, places = box.value
     return pd.DataFrame(rows, columns=list(map(str, range(rows.shape[1])))).assign(place=places.astype(np.int64))
+
+
+def _no_rows(box: Box) -> Box:
+    return Box(_labelled(box).head(0))
+
+
+def _unboxed(at: int | None, box: Box) -> Any:
+    return box.value if at is None else box.value[at]
 
 
 def _rows(frame: pd.DataFrame) -> Box:

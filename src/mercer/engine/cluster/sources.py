@@ -73,13 +73,9 @@ def _thinned(rows: pd.DataFrame) -> pd.DataFrame:
 
 def joined(results: ClusterParts[Any], lengths: Sequence[float], example: Any) -> Any:
     """The arrays that the partitions hold as one Dask array, or their tuples of arrays as a tuple."""
-
-    def lazy(at: int | None, like: np.ndarray) -> da.Array:
-        blocks = zip((delayed(_unboxed)(task, at) for task in results.tasks), lengths, strict=True)
-        arrays = [da.from_delayed(block, (length, *like.shape[1:]), like.dtype) for block, length in blocks]
-        return da.concatenate(arrays, allow_unknown_chunksizes=True)
-
-    return tuple(lazy(*one) for one in enumerate(example)) if isinstance(example, tuple) else lazy(None, example)
+    if isinstance(example, tuple):
+        return tuple(results.as_array(lengths, like, at) for at, like in enumerate(example))
+    return results.as_array(lengths, example)
 
 
 def _opened(path: Any) -> dd.DataFrame:
@@ -137,7 +133,3 @@ def _completed(row: Box, places: Box, constants: Box) -> Box:
     X, *given = row.value
     by_place = dict(zip(places.value, given, strict=True))
     return Box((X, *(by_place.get(at, one) for at, one in enumerate(constants.value))))
-
-
-def _unboxed(box: Box, at: int | None) -> Any:
-    return box.value if at is None else box.value[at]

@@ -101,7 +101,7 @@ def fit_partitions(parts: Parts[Observed]) -> Fit:
 
 def _stacked(*reduced: tuple[Array, float, float]) -> tuple[Array, float, float]:
     triangles, counts, log_determinants = zip(*reduced, strict=True)
-    return np.linalg.qr(np.vstack(triangles), "r"), sum(counts), sum(log_determinants)
+    return np.asarray(np.linalg.qr(np.vstack(triangles), "r")), sum(counts), sum(log_determinants)
 
 
 def _reduced(part: Observed) -> tuple[Array, float, float]:
