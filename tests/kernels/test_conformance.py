@@ -58,6 +58,7 @@ KERNELS = [
     Periodic(period=Learn([1.3, 2]), lengthscale=Learn(1.5), columns=[0, 2]),
     Periodic(period=Learn(1.7), columns=[0, 1]),
     Linear(),
+    Linear(center=[1, -2], scale=[0.5, 3], columns=[0, 1]),
     Polynomial(degree=3),
     Polynomial(offset=0, columns=[0, 1]),
     Constant(),

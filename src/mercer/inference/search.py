@@ -1,4 +1,4 @@
-"""Grow the default kernel, a sum of Matérn kernels, for as long as penalised likelihood improves."""
+"""Grow the default kernel, a sum of Matérn kernels and perhaps a polynomial, while penalised likelihood improves."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -15,10 +15,12 @@ from mercer.inference.evidence import Evaluation
 from mercer.inference.learning import ROUGH, Learner, Stage, best_of, relearning
 from mercer.inference.optimiser import Minimum
 from mercer.inference.spikes import without_spikes
+from mercer.inference.tails import plane_for_tails
 from mercer.inputs import Array
-from mercer.kernels import RBF, Categorical, Kernel, Learn, Matern, Sum
+from mercer.kernels import RBF, Categorical, Constant, Kernel, Learn, Matern, Sum
 from mercer.kernels.defaults import ColumnKinds, named, plain_kernel
 from mercer.kernels.scales import column_scales, log_crowding
+from mercer.solvers.dense import Dense
 
 _SMOOTHNESS = (0.5, 1.5, 2.5, np.inf)
 _MOST_SCALES = 3
@@ -28,6 +30,8 @@ _MOST_UNBOUNDED_SITES, _LARGEST_VARIANCE = 1000, 1e3  # in variances of the targ
 _PRICE, _MARGIN = 1.5, 0.3  # in log likelihood: of a parameter, and of any change
 _TRIFLE = 3e-3  # in log likelihood for each row, which is about that share of the error of prediction
 _AMPLE_SITES = 25_000
+_PATIENCE_IN_TAILS = 2
+_DECISIVE = 5.0  # a gain in log likelihood: odds of 150 to 1 (Kass and Raftery, 1995)
 _PATIENCE = 1, 8  # the steps that a change gets to prove itself, without and with new parameters
 
 
@@ -83,8 +87,8 @@ class _Search:
         terms = kernel.parts if isinstance(kernel, Sum) else [kernel]
         self.scales = [scale.fitted(term) for scale, term in zip(scales, terms, strict=True)]
 
-    def _coordinates(self, scales: list[_Scale]) -> Coordinates:
-        return self._learner.coordinates(reduce(add, map(self._term, scales)), self.found.point.noise)
+    def _coordinates(self, scales: list[_Scale], *others: Kernel) -> Coordinates:
+        return self._learner.coordinates(reduce(add, [*map(self._term, scales), *others]), self.found.point.noise)
 
     def _try(self, *starts: list[_Scale]) -> bool:
         """Fit one structure from the best of some starts, and keep it if it pays for its parameters."""
@@ -184,6 +188,34 @@ class _Search:
                 kept = self._changed(at, nu=smooth.nu, lengthscale=scale.lengthscale / (3 if scale.nu < 1 else 1))
                 yield [*kept, kept[at].stretched(stretch, nu=1.5, variance=share * scale.variance)]
 
+    def follow_tails(self) -> bool:
+        """Add a plane, and perhaps its square. Only the few farthest rows bear on them, so the likelihood says little.
+
+        A plane is safer than none, and in a table it stays unless the likelihood is against it. A square is riskier.
+        """
+        learner, main = self._learner, max(self.scales, key=lambda scale: scale.variance)
+        if not (learner.gaussian and isinstance(self._stage.solver, Dense)) or learner.sites.trend.shape[1] > 1:
+            return False
+        if (plane := plane_for_tails(learner.schema, learner.sites.X, self._kinds.numbers, main.lengthscale)) is None:
+            return False
+        tick("trying a linear term")
+        slopes = replace(plane, variance=Learn(learner.variance))
+        square = Constant(variance=Learn(learner.variance / 30)) * plane**2
+        kept = self._try_with(self.scales, slopes, _PRICE if self._is_map else -_PRICE)
+        # Matérn terms that pose as a polynomial would not give way to one by small steps.
+        faint = [replace(scale, variance=scale.variance / 100) for scale in self.scales]
+        return self._try_with(faint, slopes + square, _DECISIVE) or kept
+
+    def _try_with(self, scales: list[_Scale], terms: Kernel, price: float) -> bool:
+        """Keep these terms beside the Matérn ones, if that gains so much."""
+        coordinates, rival = self._coordinates(scales, terms), self.found.point.value - price
+        if (start := self._learner.evidence(coordinates, self._stage)(np.zeros(coordinates.size))) is None:
+            return False
+        found = self._learner.descend(coordinates, self._stage, start, ROUGH, rival, _PATIENCE_IN_TAILS)
+        if kept := found.point.value < rival:
+            self.found = found
+        return kept
+
     def _sharpen(self) -> bool:
         """Change to a better approximation of the likelihood, if there is need."""
         found, stage = self._learner.sharpen(self.found, self._stage)
@@ -209,6 +241,8 @@ class _Search:
             # New terms start from Matérn 3/2, and follow the way that the single one went.
             for at in range(len(self.scales) if leaning and len(self.scales) > 1 else 0):
                 self._climb(at, leaning)
+        if self.follow_tails():
+            return self.found
         negligible = 0.0 if self._is_map else _TRIFLE / 4 * min(len(self._learner.sites), _AMPLE_SITES)
         return replace(self._learner, negligible=negligible).polish(self.found, self._stage)
 

@@ -12,6 +12,7 @@ from mercer.engine.pairs import Pairs
 from mercer.inputs import KINDS, Array, as_count
 from mercer.kernels.base import Term
 from mercer.kernels.calculus import dot_product_rule, power_rule, whole_power
+from mercer.kernels.given import check_positive
 from mercer.kernels.leaf import Leaf
 from mercer.kernels.parameters import Clues, Free, Value
 from mercer.kernels.spectra import Lines, Spectrum
@@ -55,10 +56,35 @@ class _DotProduct(Leaf):
 
 
 class Linear(_DotProduct):
-    """k(x, y) = variance · x·y: a plane through the origin. Add `Constant()` for an intercept."""
+    """k(x, y) = variance · x·y: a plane through the origin. Add `Constant()` for an intercept.
+
+    `center` and `scale`, each a number or one per column, put (x − center) / scale for x. They are never learned.
+    """
+
+    center: Any = None
+    scale: Any = None
+
+    settings = locations = ("center", "scale")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.scale is not None:
+            check_positive(self.scale, "The scale of Linear", most_dimensions=1)
+
+    def _scaled(self, offsets: Array) -> Array:
+        return offsets if self.scale is None else offsets / self.scale
+
+    def _placed(self, selected: Array) -> Array:
+        return self._scaled(selected if self.center is None else selected - self.center)
+
+    def embed(self, X: Array) -> Array:
+        return self._placed(self.select(X))
+
+    def tangents(self, X: Array, directions: Array) -> Array:
+        return self._scaled(self.select(directions))
 
     def typical_value(self, selected: Array) -> float:
-        return self.variance * _mean_square(selected)
+        return self.variance * _mean_square(self._placed(selected))
 
     def derivatives(self, pairs: Pairs) -> tuple[Array, Any]:
         return self.variance * pairs.inner_products(), None
@@ -67,7 +93,7 @@ class Linear(_DotProduct):
         return self.variance * dot_product_rule(pairs, tangents, left, right)
 
     def terms(self) -> list[Term]:
-        return [Term(lambda X: np.sqrt(self.variance) * self.select(X))]
+        return [Term(lambda X: np.sqrt(self.variance) * self.embed(X))]
 
 
 class Polynomial(_DotProduct):

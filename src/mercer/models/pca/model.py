@@ -114,7 +114,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             raise ValueError(f"There are {len(self.eigenvalues_)} components, but {scores.shape[1]} columns of scores.")
         functions = self._expansion(np.column_stack([found.weights, self.centered_ * found.mean_weights]))
         mixtures = np.column_stack([scores, np.ones(len(scores))])
-        if isinstance(self.kernel_, Linear) and not self.schema_.objects:  # each of its functions is some k(·, x)
+        plain = isinstance(self.kernel_, Linear) and self.kernel_.center is None
+        if plain and not self.schema_.objects:  # each of its functions is some k(·, x)
             return mixtures @ (functions.weights.T @ functions.points)
         with progress("Finding pre-images"):
             points = nearest_points(functions, mixtures)
