@@ -130,7 +130,9 @@ class SupportVectorMachine(Estimator, ABC):
         """Under `Linear`, each machine's slope in each column."""
         if not isinstance(kernel := self._bound_kernel, Linear):
             raise AttributeError("Only the kernel Linear() has coef_. For others, use function_.gradient(points).")
-        return _sums(kernel, self.parts_, len(self.intercept_), np.eye(self.schema_.width)).T
+        width = self.schema_.width
+        values = _sums(kernel, self.parts_, len(self.intercept_), np.eye(width + 1, width))
+        return (values[:-1] - values[-1]).T
 
     @property
     def function_(self) -> Expansion:

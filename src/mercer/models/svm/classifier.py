@@ -91,16 +91,18 @@ class SVC(ClassifierMixin, PenalisedMachine):
 
         with self._fitting(X, schema, codes, weights) as (examples, machines):
             self.classes_, self.class_weight_, self.target_names_ = classes[present], factors[present], target_names(y)
-            folds = deal(examples.labels)
+            folds = deal(examples, examples.labels, machines.seed)
             machines, duals = self._weighed(
                 machines, _pairs(examples.labels, examples.weights), folds, examples, _mistakes
             )
             self._keep(examples, duals, machines.solve(duals), examples.labels)
             if self.probability:
                 # Class weights say what mistakes cost, not how common the classes are.
-                counts = examples.weights / self.class_weight_[examples.labels]
+                per_row = self.C_ * self.class_weight_[examples.labels]
                 found = held_out_values(machines, duals, folds)
-                self.sigmoids_ = np.array([fit_sigmoid(values, sides > 0, counts[at]) for at, sides, values in found])
+                self.sigmoids_ = np.array(
+                    [fit_sigmoid(values, sides > 0, held / per_row[at]) for at, sides, held, values in found]
+                )
         return self
 
     def _as_quantities(self, labels: Array) -> Array:

@@ -21,6 +21,8 @@ class Examples:
     X: Array
     labels: Array
     weights: Array
+    contested: Array
+    """Whether each one's point also occurs with another label."""
     kernel: Kernel
     """Bound to the points."""
     schema: Schema
@@ -42,9 +44,8 @@ class Examples:
         first, places = first[order], np.argsort(order)[places]
         totals = np.bincount(places, weights[rows])
         kernel = from_spread(kernel, schema, X[sites])
-        return cls(
-            X[first], labels[first], totals, kernel, schema, len(weights), rows, places, weights[rows] / totals[places]
-        )
+        contested, shares = np.bincount(site_of[first])[site_of[first]] > 1, weights[rows] / totals[places]
+        return cls(X[first], labels[first], totals, contested, kernel, schema, len(weights), rows, places, shares)
 
     def __len__(self) -> int:
         return len(self.X)

@@ -49,5 +49,5 @@ class PenalisedMachine(SupportVectorMachine):
         return machines, [dual.scaled(C / scale) for dual in duals]
 
     def _settings(self) -> dict[str, str]:
-        source = "given" if self._given_C() else f"the best of {len(self.path_)} by validation"
+        source = "given" if self._given_C() else f"chosen among {len(self.path_)} by validation"
         return {"C": f"{self.C_:.4g} ({source}), a penalty λ of {1 / self.C_:.4g}"}

@@ -57,7 +57,8 @@ class SVR(RegressorMixin, PenalisedMachine):
             targets, weights = (examples.labels - centre) / scale, examples.weights
             groups = np.zeros(len(examples), np.intp)
             dual = Dual(np.arange(len(examples)), targets, -weights, weights, self.epsilon_ / scale)
-            machines, duals = self._weighed(machines, [dual], deal(groups), examples, _distances, scale)
+            folds = deal(examples, groups, machines.seed)
+            machines, duals = self._weighed(machines, [dual], folds, examples, _distances, scale)
             self._keep(examples, duals, machines.solve(duals), groups, scale)
             self.intercept_ += centre
             self.target_names_ = names

@@ -1,7 +1,7 @@
 """Cross-validation of duals: the choice of C and the length scale, and decision values on rows that were held out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ from mercer.engine.progress import tick
 from mercer.inference.spread import finer
 from mercer.inputs import Array
 from mercer.kernels import Kernel
+from mercer.models.svm.examples import Examples
 from mercer.solvers.dual import Dual, Solution
 from mercer.solvers.machines import SAMPLE, Machines
 
@@ -18,16 +19,27 @@ Loss: TypeAlias = Callable[[Array, Array], Array]
 
 FOLDS = 5
 _ENOUGH_HELD_OUT = 2000
+_MOST_COPIES = 1e6
 _STEP, _POWERS = 4.0, range(-2, 9)  # C runs over these powers of the step, in its natural unit
 _COSTLY, _REAL_GAIN = 100, 0.03  # the solver's steps for each row, and a share of the loss
+_CHANCE, _CLEAR = 0.5, 2.0  # in standard errors of a difference in loss
 _MODERATE, _PAST_PLATEAU = 1, 2
 _WORTHWHILE, _TOO_FINE = 0.005, 1.3  # scales that are all far too long differ by less than this factor in loss
 
 
-def deal(groups: Array) -> Array:
-    """A fold for each example, dealt out evenly within each group."""
-    folds = np.empty(len(groups), np.intp)
-    folds[np.argsort(groups, kind="stable")] = np.arange(len(groups)) % FOLDS
+def deal(examples: Examples, groups: Array, seed: int) -> Array:
+    """The share of each example (a row) that each fold (a column) holds out. Each group is dealt out evenly.
+
+    A weight may mean importance, or rows copied by mistake, so an example is held out whole. But a point with several
+    labels does recur, and would be judged by the others alone. So there the rows go to the folds one by one.
+    """
+    folds = np.zeros((len(groups), FOLDS))
+    folds[np.argsort(groups, kind="stable"), np.arange(len(groups)) % FOLDS] = 1
+    one_row = np.full(groups.max() + 1, np.inf)
+    np.minimum.at(one_row, groups, examples.weights)
+    copies = np.round(np.minimum(examples.weights / one_row[groups], _MOST_COPIES)).astype(np.intp)
+    shared = examples.contested & (copies > 1)
+    folds[shared] = np.random.default_rng(seed).multinomial(copies[shared], [1 / FOLDS] * FOLDS) / copies[shared, None]
     return folds
 
 
@@ -36,27 +48,30 @@ def split(duals: Sequence[Dual], folds: Array, count: int = FOLDS) -> list[tuple
     parts = []
     for at, dual in enumerate(duals):
         sample = dual.subset(slice(SAMPLE))
-        for held in (folds[sample.rows] == fold for fold in range(count)):
-            if held.any() and not held.all():
-                parts.append((at, sample.subset(~held), sample.subset(held)))
+        for held in folds[sample.rows].T[:count]:
+            if held.any() and (held < 1).any():
+                parts.append((at, _share(sample, 1 - held), _share(sample, held)))
     return parts
+
+
+def _share(dual: Dual, shares: Array) -> Dual:
+    return replace(dual, lower=shares * dual.lower, upper=shares * dual.upper).subset(shares > 0)
 
 
 @dataclass(frozen=True)
 class Trial:
-    """The best C for one kernel."""
+    """The choice of C for one kernel."""
 
     machines: Machines
     C: float
     costs: Array
-    """Each held-out row's share of the mean loss."""
+    """Each held-out row's share of the mean loss, where that was least."""
     path: Array
     """A row for each C that was tried, with its mean loss."""
 
     def beats(self, other: "Trial") -> bool:
         """By more than chance would."""
-        gains = other.costs - self.costs
-        return bool(gains.sum() > max(2 * np.linalg.norm(gains), _WORTHWHILE * other.costs.sum()))
+        return _gains(self.costs, other.costs, _CLEAR)
 
 
 class Validation:
@@ -121,7 +136,15 @@ class Validation:
             if stalled or not all(solution.converged for solution in solutions):
                 break
             starts = [_stretched(dual, solution) for dual, solution in zip(fitted, solutions, strict=True)]
-        return Trial(machines, path[best][0], costs[best], np.array(path))
+        # A smaller C is steadier, so the least that comes within chance of the best is taken.
+        least = next(at for at in range(best + 1) if not _gains(costs[best], costs[at], _CHANCE))
+        return Trial(machines, path[least][0], costs[best], np.array(path))
+
+
+def _gains(costs: Array, others: Array, errors: float) -> bool:
+    """Whether `costs` are lower than `others` by so many standard errors, and by enough to matter."""
+    gains = others - costs
+    return bool(gains.sum() > max(errors * np.linalg.norm(gains), _WORTHWHILE * others.sum()))
 
 
 def _stretched(dual: Dual, solution: Solution) -> Array:
@@ -132,11 +155,11 @@ def _stretched(dual: Dual, solution: Solution) -> Array:
     return beta * (_STEP if linear >= _STEP * quadratic else max(linear / quadratic, 1.0) if quadratic > 0 else 1.0)
 
 
-def held_out_values(machines: Machines, duals: Sequence[Dual], folds: Array) -> list[tuple[Array, Array, Array]]:
-    """For each dual: some of its rows, their targets, and f + b from fits that did not see them."""
+def held_out_values(machines: Machines, duals: Sequence[Dual], folds: Array) -> list[tuple[Array, ...]]:
+    """For each dual: some of its rows, their targets, their weights in it, and f + b from fits that left them out."""
     parts = split(duals, folds)
     solutions = machines.solve_exactly([dual for _, dual, _ in parts], [None] * len(parts))
-    found: list[list[tuple[Array, ...]]] = [[(np.empty(0, np.intp), np.empty(0), np.empty(0))] for _ in duals]
+    found: list[list[tuple[Array, ...]]] = [[(np.empty(0, np.intp), *np.empty((3, 0)))] for _ in duals]
     for (at, dual, held), solution in zip(parts, solutions, strict=True):
-        found[at].append((held.rows, held.targets, machines.values(dual, solution, held.rows)))
-    return [tuple(map(np.concatenate, zip(*pieces, strict=True))) for pieces in found]  # type: ignore[misc]
+        found[at].append((held.rows, held.targets, held.upper - held.lower, machines.values(dual, solution, held.rows)))
+    return [tuple(map(np.concatenate, zip(*pieces, strict=True))) for pieces in found]
