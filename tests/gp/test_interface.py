@@ -160,7 +160,7 @@ def test_a_fit_is_its_own_and_a_failed_one_changes_nothing():
         ("gp.predict(X, True, True)", "not both"),
         ("gp.predict(X, True, noise=-1)", "noise"),
         ("gp.predict(X, part=1)", "part must"),
-        ("gp.sample(X, 0)", "n must"),
+        ("gp.sample(X, 0)", "number of draws, must"),
         ("gp.update(X, X)", "2 targets"),
         ("gp.fit(X, y, noise=0.1).update(X, y)", "need one too"),
     ],

@@ -46,6 +46,7 @@ class Routines(NamedTuple):
     dgemm: int
     dsymm: int
     dsyrk: int
+    dsyr2k: int
     dtrmm: int
     dtrsm: int
     dlauum: int
@@ -149,9 +150,8 @@ def invert(
             slopes = rest[: height * width].copy()
             _call(blas.dtrmm, (_LEFT, _UPPER, _PLAIN, _PLAIN, width, height, -1.0, top, width, slopes, width))
             _call(blas.dsymm, (_RIGHT, _UPPER, width, height, 1.0, corner, height, slopes, width, 0.0, side, width))
-            _call(
-                blas.dgemm, (_PLAIN, _TURNED, width, width, height, 1.0, slopes, width, side, width, 1.0, square, width)
-            )
+            # The mean of the product and its transpose: one triangle alone has errors that later fronts amplify.
+            _call(blas.dsyr2k, (_UPPER, _PLAIN, width, height, 0.5, slopes, width, side, width, 1.0, square, width))
 
 
 @compiled
