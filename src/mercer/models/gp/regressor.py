@@ -49,7 +49,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, FittedGP):
 
     Parameters
     ----------
-    kernel : by default, a sum of up to three Matérn kernels that is chosen from the data.
+    kernel : by default, chosen from the data: up to three Matérn terms, and perhaps a polynomial for long tails.
     noise : the variance of e. By default it is learned, unless `fit` gets one for each row. With
         `VaryingNoise()` it is learned as a function of x, which is then `varying_noise_`, and `noise_` is 0.
     trend : "constant", "linear", "quadratic", a list of covariates, or a known mean: a number or a function of X.

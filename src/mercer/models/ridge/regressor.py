@@ -36,7 +36,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelRegression):
 
     Parameters
     ----------
-    kernel : by default, a sum of up to three Matérn kernels that is chosen from the data. What a kernel leaves out is
+    kernel : by default, chosen from the data, as in `GPRegressor`. What a kernel leaves out is
         learned by marginal likelihood, except its overall variance, which is 1.
     alpha : the penalty, as in scikit-learn: a number, or one for each target. By default it is tuned by
         leave-one-out. With 0, f is the least-squares fit of least norm, which interpolates where it can.

@@ -57,14 +57,10 @@ class SupportVectorMachine(Estimator, ABC):
         solver = as_solver(self.solver, schema)
         seed = int(np.random.default_rng(as_seed(self.random_state)).integers(2**31))
         budget = 2**20 * self.cache_size
-        try:
-            with progress(f"Fitting {type(self).__name__}"), own_threads(), reusing(schema, solver, budget):
-                examples = Examples.of(X, schema, labels, weights, self.kernel, seed)
-                self.kernel_ = examples.kernel
-                yield examples, Machines(examples.kernel, examples.X, solver, self.tol, budget, seed)
-        except BaseException:
-            forget_fit(self)
-            raise
+        with progress(f"Fitting {type(self).__name__}"), own_threads(), reusing(schema, solver, budget):
+            examples = Examples.of(X, schema, labels, weights, self.kernel, seed)
+            self.kernel_ = examples.kernel
+            yield examples, Machines(examples.kernel, examples.X, solver, self.tol, budget, seed)
         # Only the objects that prediction needs are kept.
         remember_columns(self, schema.holding(np.vstack([self._support_points, *(one.points for one in self.parts_)])))
         self._bound_kernel  # noqa: B018  (now, so that predicting leaves the model as it is)
@@ -116,9 +112,6 @@ class SupportVectorMachine(Estimator, ABC):
                 f"{type(self).__name__} stopped short of its tolerance, with a duality gap of {self.duality_gap_:.2g} "
                 "times the objective. The problem is badly conditioned: rescale the columns, or lower C."
             )
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "schema_")
 
     @property
     def support_vectors_(self) -> Any:

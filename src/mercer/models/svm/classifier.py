@@ -18,7 +18,7 @@ from mercer.models.labels import as_classes
 from mercer.models.svm.base import require_number
 from mercer.models.svm.penalised import PenalisedMachine
 from mercer.models.svm.probability import couple, fit_sigmoid
-from mercer.models.svm.validation import deal, held_out_values
+from mercer.models.svm.validation import deal_folds, held_out_values
 from mercer.solvers.dual import Dual
 
 
@@ -91,8 +91,8 @@ class SVC(ClassifierMixin, PenalisedMachine):
 
         with self._fitting(X, schema, codes, weights) as (examples, machines):
             self.classes_, self.class_weight_, self.target_names_ = classes[present], factors[present], target_names(y)
-            folds = deal(examples, examples.labels, machines.seed)
-            machines, duals = self._weighed(
+            folds = deal_folds(examples, examples.labels, machines.seed)
+            machines, duals = self._with_chosen_C(
                 machines, _pairs(examples.labels, examples.weights), folds, examples, _mistakes
             )
             self._keep(examples, duals, machines.solve(duals), examples.labels)
@@ -105,7 +105,7 @@ class SVC(ClassifierMixin, PenalisedMachine):
                 )
         return self
 
-    def _as_quantities(self, labels: Array) -> Array:
+    def _as_regression_targets(self, labels: Array) -> Array:
         present = np.unique(labels)
         return (labels[:, None] == present[: 1 if len(present) == 2 else None]).astype(float)
 

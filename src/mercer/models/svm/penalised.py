@@ -26,10 +26,10 @@ class PenalisedMachine(SupportVectorMachine):
         return None if self.C is None else require_number("C", self.C)
 
     @abstractmethod
-    def _as_quantities(self, labels: Array) -> Array:
+    def _as_regression_targets(self, labels: Array) -> Array:
         """Columns of targets whose least-squares fit needs the same inputs as this machine does."""
 
-    def _weighed(
+    def _with_chosen_C(
         self,
         machines: Machines,
         duals: Sequence[Dual],
@@ -42,7 +42,7 @@ class PenalisedMachine(SupportVectorMachine):
         C, path = self._given_C(), np.empty((0, 2))
         if C is None:
             X, labels = examples.X[:SAMPLE], examples.labels[:SAMPLE]
-            rival = None if self.kernel else relevant_kernel(examples.schema, X, self._as_quantities(labels))
+            rival = None if self.kernel else relevant_kernel(examples.schema, X, self._as_regression_targets(labels))
             best = Validation(duals, folds, float(examples.weights.mean()), loss).choose(machines, rival)
             machines, C, path = best.machines, float(scale * best.C), best.path
         self.kernel_, self.C_, self.path_ = machines.kernel, C, scale * path

@@ -10,7 +10,7 @@ from mercer.inputs import Array, as_targets, as_weights, target_names
 from mercer.kernels import Kernel
 from mercer.models.svm.base import require_number
 from mercer.models.svm.penalised import PenalisedMachine
-from mercer.models.svm.validation import deal
+from mercer.models.svm.validation import deal_folds
 from mercer.solvers.dual import Dual
 from mercer.spaces.functionals import Functional
 
@@ -57,14 +57,14 @@ class SVR(RegressorMixin, PenalisedMachine):
             targets, weights = (examples.labels - centre) / scale, examples.weights
             groups = np.zeros(len(examples), np.intp)
             dual = Dual(np.arange(len(examples)), targets, -weights, weights, self.epsilon_ / scale)
-            folds = deal(examples, groups, machines.seed)
-            machines, duals = self._weighed(machines, [dual], folds, examples, _distances, scale)
+            folds = deal_folds(examples, groups, machines.seed)
+            machines, duals = self._with_chosen_C(machines, [dual], folds, examples, _distances, scale)
             self._keep(examples, duals, machines.solve(duals), groups, scale)
             self.intercept_ += centre
             self.target_names_ = names
         return self
 
-    def _as_quantities(self, labels: Array) -> Array:
+    def _as_regression_targets(self, labels: Array) -> Array:
         centre, scale = _centre_and_spread(labels, np.ones(len(labels)))
         return np.clip((labels[:, None] - centre) / scale, -_WILD, _WILD)
 

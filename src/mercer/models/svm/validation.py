@@ -27,7 +27,7 @@ _MODERATE, _PAST_PLATEAU = 1, 2
 _WORTHWHILE, _TOO_FINE = 0.005, 1.3  # scales that are all far too long differ by less than this factor in loss
 
 
-def deal(examples: Examples, groups: Array, seed: int) -> Array:
+def deal_folds(examples: Examples, groups: Array, seed: int) -> Array:
     """The share of each example (a row) that each fold (a column) holds out. Each group is dealt out evenly.
 
     A weight may mean importance, or rows copied by mistake, so an example is held out whole. But a point with several
