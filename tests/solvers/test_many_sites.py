@@ -5,7 +5,7 @@ import pytest
 
 from mercer import GPRegressor, KernelRidge
 from mercer.kernels import Matern
-from mercer.solvers import Dense, Vecchia, auto, ridge_solves
+from mercer.solvers import Dense, LowRank, Vecchia, auto, ridge_solves
 
 
 @pytest.fixture(autouse=True)
@@ -39,3 +39,10 @@ def test_ridge_on_a_large_table_factorises_with_few_neighbours(monkeypatch):
     np.testing.assert_allclose(
         found, model.set_params(solver=Dense()).fit(X, noisy(X)).predict(X[:50] + 0.01), atol=1e-5
     )
+
+
+def test_a_low_rank_alone_is_not_cut_short_on_a_map(monkeypatch):
+    monkeypatch.setattr(auto, "_MODEST_RANK", 33)
+    X = np.random.default_rng(0).random((2000, 2))
+    solver = GPRegressor(Matern(lengthscale=1.0, variance=1.0), noise=1.0).fit(X, noisy(X)).solver_
+    assert isinstance(solver, LowRank) and solver.rank > 33

@@ -69,7 +69,9 @@ def share_outside(d, predicted):
 
 
 one_class = predicted(lambda p: mercer.OneClassSVM(rbf(p), nu=0.1))
-job("one-class-svm", data.movies, share_outside, one_class, *svms("OneClassSVM", nu=0.1), sizes=STEPPED)
+job(
+    "one-class-svm", data.movies, share_outside, one_class, *svms("OneClassSVM", nu=0.1), sizes=STEPPED, slow_from=10**6
+)
 
 
 def letters(p):

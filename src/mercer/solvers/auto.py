@@ -50,9 +50,11 @@ def for_prediction(sites: Sites, kernel: Kernel, noise: float, seed: int, sds: b
     if exact := _exact(sites, kernel, (_MEDIUM if on_mesh else _LARGE) * reach(kernel)):
         return exact
     # On a mesh the mean is exact at any rank, and sds are levelled, so a high one does not repay its cost.
-    solver = approximate(
-        sites, kernel, noise, seed, (_MODEST_RANK if on_mesh else MOST_RANK) if many else _JOINT_RANKS[-1]
-    )
+    most_rank = (_MODEST_RANK if on_mesh else MOST_RANK) if many else _JOINT_RANKS[-1]
+    solver = approximate(sites, kernel, noise, seed, most_rank)
+    if many and on_mesh and isinstance(solver, LowRank) and solver.rank == _MODEST_RANK:
+        # With no neighbours there is no levelling, and sds need all the rank that the data resolves.
+        return approximate(sites, kernel, noise, seed, MOST_RANK)
     if not (many and isinstance(solver, Vecchia) and solver.rank):
         return solver
     rough = any(kernel.smoothness(column) < np.inf for column in kernel.used_columns())
