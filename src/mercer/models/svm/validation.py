@@ -22,7 +22,7 @@ _ENOUGH_HELD_OUT = 2000
 _MOST_COPIES = 1e6
 _STEP, _POWERS = 4.0, range(-2, 9)  # C runs over these powers of the step, in its natural unit
 _COSTLY, _REAL_GAIN = 100, 0.03  # the solver's steps for each row, and a share of the loss
-_CHANCE, _CLEAR = 0.5, 2.0  # in standard errors of a difference in loss
+_CHANCE, _CLEAR = 0.25, 2.0  # in standard errors of a difference in loss
 _MODERATE, _PAST_PLATEAU = 1, 2
 _WORTHWHILE, _TOO_FINE = 0.005, 1.3  # scales that are all far too long differ by less than this factor in loss
 
