@@ -62,8 +62,15 @@ class Machines:
         """The solutions of a fit."""
         return self._map(self._chosen, [(dual,) for dual in duals])
 
-    def solve_exactly(self, duals: Sequence[Dual], starts: Sequence[Array | None]) -> list[Solution]:
-        return self._map(self._exact, list(zip(duals, starts, strict=True)))
+    def solve_exactly(
+        self, duals: Sequence[Dual], starts: Sequence[Array | None], polished: bool = False
+    ) -> list[Solution]:
+        aim = self._aim if polished else np.inf
+        return self._map(self._exact, [(dual, start, aim) for dual, start in zip(duals, starts, strict=True)])
+
+    @property
+    def _aim(self) -> float:
+        return _POLISH * self.tolerance if len(self.X) <= _POLISHED else np.inf
 
     def values(self, dual: Dual, solution: Solution, rows: Array) -> Array:
         """An exact solution's f + b at some of the fit's points."""
@@ -97,7 +104,7 @@ class Machines:
     def _chosen(self, dual: Dual) -> Solution:
         exact = self.solver.exact if self.solver else len(dual) <= MOST_EXACT
         if exact and len(dual) ** 2 <= _QUICK_PAIRS:
-            return self._exact(dual, aim=_POLISH * self.tolerance if len(self.X) <= _POLISHED else np.inf)
+            return self._exact(dual, aim=self._aim)
         tick("fitting a sample")
         sample = dual.subset(slice(SAMPLE // 8 if exact else SAMPLE))
         pilot = self._exact(sample)

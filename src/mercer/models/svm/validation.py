@@ -158,7 +158,7 @@ def _stretched(dual: Dual, solution: Solution) -> Array:
 def held_out_values(machines: Machines, duals: Sequence[Dual], folds: Array) -> list[tuple[Array, ...]]:
     """For each dual: some of its rows, their targets, their weights in it, and f + b from fits that left them out."""
     parts = split(duals, folds)
-    solutions = machines.solve_exactly([dual for _, dual, _ in parts], [None] * len(parts))
+    solutions = machines.solve_exactly([dual for _, dual, _ in parts], [None] * len(parts), polished=True)
     found: list[list[tuple[Array, ...]]] = [[(np.empty(0, np.intp), *np.empty((3, 0)))] for _ in duals]
     for (at, dual, held), solution in zip(parts, solutions, strict=True):
         found[at].append((held.rows, held.targets, held.upper - held.lower, machines.values(dual, solution, held.rows)))
