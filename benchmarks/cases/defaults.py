@@ -87,7 +87,7 @@ def defaults(model, tables):
         ratios, least = np.transpose([loss_ratios(*sides, classify) for sides in zip(results, peers, strict=True)])
         yield check("sets matched or beaten, within sampling error", np.sum(least <= 1), at_least=0.85 * len(tables))
         yield check("sets beaten outright", np.sum(ratios < 1))
-        yield check("error over the peer's, geometric mean", np.exp(np.log(ratios).mean()))
+        yield check("error over the peer's, median", np.median(ratios))
         yield check("sets over 10 % worse, as measured", np.sum(ratios > 1.1))
         yield check(f"worst ratio, as measured: {tables[ratios.argmax()]}", ratios.max())
         yield check(f"worst ratio, less sampling error: {tables[least.argmax()]}", least.max(), at_most=1.1)
