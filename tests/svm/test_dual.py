@@ -184,6 +184,7 @@ def test_the_interior_point_method_alone_is_optimal(kind, kernel, C):
 
 def test_steps_do_not_grow_with_a_large_c():
     (X, dual), kernel = problem("regression", 700), RBF(lengthscale=1)
-    moderate, large = (solve(dual.scaled(C), kernel, X, 1e-3) for C in (1e3, 1e6))
+    # The solver promises a gap of ten times its tolerance, and only at a moderate C is it far inside that.
+    moderate, large = (solve(dual.scaled(C), kernel, X, 1e-4) for C in (1e3, 1e6))
     assert_optimal(dual.scaled(1e6), kernel(X), large, 1e-3)
     assert large.steps < 5 * moderate.steps

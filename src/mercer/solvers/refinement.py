@@ -67,7 +67,8 @@ class Sums:
     def single_error(self, weights: Array) -> float:
         """What rounding the kernel to single precision would do to the sums."""
         points = as_precision(self._kernel.embed(self._X), np.float32)
-        return self.size(Gram(self._kernel, take(points, self.probes), points) @ weights - self.at_probes(weights))
+        rounded = Gram(self._kernel, take(points, self.probes), points, compiled=True)  # as the products will be
+        return self.size(rounded @ weights - self.at_probes(weights))
 
     def size(self, errors: Array) -> float:
         return float(np.max(np.sqrt(np.mean(errors**2, axis=0)) / self.sds))

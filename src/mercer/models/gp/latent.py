@@ -63,15 +63,12 @@ class LatentFitting:
         """The kernel, φ or else 0, and their standard errors."""
         learner = self._learner
         positions = self._problem.default_columns
-        usual = (
-            plain_kernel(learner.schema, Matern(), positions)
-            if positions
-            else Constant(variance=1e-12 * learner.variance)
-        )
-        coordinates = learner.coordinates(kernel or usual)
+        flat = Constant(variance=1e-12 * learner.variance)
+        start = kernel or (plain_kernel(learner.schema, Matern(), positions) if positions else flat)
+        coordinates = learner.coordinates(start)
         if not coordinates.size or len(learner.sites) <= learner.sites.trend.shape[1]:
             return *coordinates.at(np.zeros(coordinates.size)), {}
-        found = grow_kernel(learner, positions) if kernel is None and positions else learner.learn(kernel or usual)
+        found = grow_kernel(learner, positions) if kernel is None and positions else learner.learn(start)
         doubt_convergence(found.converged)
         if kernel is not None:
             doubt_kernel(found.point.kernel, learner.sites.X)
